@@ -122,6 +122,8 @@ def replies(source, logs):
                 assert not list(batches), "an error must end its stream"
                 assert json.loads(keys["vgi_rpc.log_extra"])["exception_message"]
                 raise VgiError(keys)
+            case "TRACE" if not keys["vgi_rpc.log_message"]:
+                assert batch.num_rows == 0
             case level:
                 assert batch.num_rows == 0
                 logs.append((level, keys["vgi_rpc.log_message"]))

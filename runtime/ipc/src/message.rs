@@ -33,6 +33,12 @@ impl Message {
         prefix
     }
 
+    /// The length of the header that follows a prefix, which is 0 at the end of a stream. `None` if it is no prefix.
+    pub fn header_len(prefix: &[u8; PREFIX_LEN]) -> Option<usize> {
+        let len = prefix.strip_prefix(&CONTINUATION)?.try_into().ok()?;
+        Some(u32::from_le_bytes(len) as usize)
+    }
+
     /// The flatbuffer header, padded to a multiple of 8 bytes.
     pub fn header(&self) -> &[u8] {
         &self.header
@@ -51,6 +57,15 @@ impl Message {
     /// The length of the body in bytes.
     pub fn body_len(&self) -> usize {
         self.body.iter().map(Buffer::len).sum()
+    }
+
+    /// Like [`with_custom_metadata`](Self::with_custom_metadata), and adds zeros to the body, so that it has one.
+    pub fn padded_with_custom_metadata<K: AsRef<str>, V: AsRef<str>>(
+        mut self,
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Self, Error> {
+        self.body.push(Buffer::from([0; PREFIX_LEN]));
+        self.with_custom_metadata(pairs)
     }
 
     /// Sets the `custom_metadata` of a batch's message. Any other message is refused.
@@ -86,7 +101,7 @@ impl Message {
             version: old.version(),
             header_type: MessageHeader::RecordBatch,
             header: Some(ipc::RecordBatch::create(&mut builder, &batch).as_union_value()),
-            bodyLength: old.bodyLength(),
+            bodyLength: self.body_len() as i64,
             custom_metadata: Some(builder.create_vector(&pairs)),
         };
         let message = ipc::Message::create(&mut builder, &message);

@@ -6,6 +6,7 @@ use anabranch_core::front_end::Negotiation;
 use anabranch_core::{At, Call, CopyFile, Function, Result, Runtime, Secret, SecretLookup, Value};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
+use crate::catalog::check_schema_path;
 use crate::wire::record::{encode_schema, texts};
 use crate::wire::{Record, Row, bad_request};
 
@@ -22,6 +23,7 @@ pub(crate) struct Bind {
 
 impl Bind {
     pub(crate) fn parse(runtime: &Runtime, request: &Record, principal: &str) -> Result<Self> {
+        check_schema_path(request)?;
         let name = request.required(Record::text, "function_name")?;
         let function = runtime.function(&name)?[0].clone();
         let mut call = with_arguments(Call::new(name).principal(principal), request)?;

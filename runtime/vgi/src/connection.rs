@@ -4,23 +4,30 @@ use std::future::pending;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, ExecutionId, Replies, Reply, Result};
 use arrow::datatypes::{Schema, SchemaRef};
 use futures::TryStreamExt;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use crate::held::{FanOut, Held, Lockstep, Substream, unknown_execution};
+use crate::aggregate::is_change;
+use crate::held::{FanOut, Held, Lockstep, Substream};
 use crate::init::{Init, Role};
 use crate::service::Session;
-use crate::wire::{Frame, Request, StreamReader, StreamWriter, keys};
+use crate::wire::{Frame, Output, Request, StreamReader, StreamWriter, Unsent, keys, unknown_execution};
 
 /// Room for the whole of a usual request, so that one read fetches it.
 const READ_BUFFER: usize = 32 << 10;
+/// DuckDB looks for an interrupt only between two messages, so a turn that takes time sends a filler this often.
+const HEARTBEAT: Duration = Duration::from_millis(100);
 
 pub(crate) struct Connection<S> {
     session: Session,
     socket: BufReader<S>,
+    /// The last request, if it changed an aggregate's groups.
+    last_change: Option<Request>,
 }
 
 /// What stands behind a stream.
@@ -35,11 +42,20 @@ enum Stream {
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     pub(crate) fn new(session: Session, socket: S) -> Self {
-        Self { session, socket: BufReader::with_capacity(READ_BUFFER, socket) }
+        Self { session, socket: BufReader::with_capacity(READ_BUFFER, socket), last_change: None }
     }
 
     /// Serves calls until the client closes, or until `shutdown` completes between two of them.
     pub(crate) async fn serve(mut self, shutdown: impl Future<Output = ()>) -> io::Result<()> {
+        let served = self.serve_calls(shutdown).await;
+        if let (Err(_), Some(change)) = (&served, &self.last_change) {
+            // This fails only for a request that changed nothing.
+            let _ = self.session.doubt_change(change).await;
+        }
+        served
+    }
+
+    async fn serve_calls(&mut self, shutdown: impl Future<Output = ()>) -> io::Result<()> {
         let mut shutdown = pin!(shutdown);
         // After a failed init, one client sends its input stream all the same, and another does not.
         let mut may_skip_input = false;
@@ -50,7 +66,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 arrived = self.socket.fill_buf() => Some(arrived?),
             };
             match arrived {
-                Some([_, ..]) => {}
+                Some([_, ..]) => self.last_change = None,
                 Some([]) => return Ok(()),
                 None => {
                     return self
@@ -76,7 +92,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                     }
                     Err(error) => Err(error),
                 },
-                Ok(request) => self.session.unary(&request).await,
+                Ok(request) => {
+                    let outcome = self.session.unary(&request).await;
+                    self.last_change = is_change(&request.method).then_some(request);
+                    outcome
+                }
                 Err(error) => Err(error),
             };
             may_skip_input = is_init;
@@ -120,13 +140,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         stream: &mut Stream,
     ) -> io::Result<bool> {
         self.send(&header).await?;
-        let mut out = Vec::new();
-        let mut writer = StreamWriter::start(schema, &mut out).map_err(io::Error::other)?;
+        let mut output = Output::start(schema).map_err(io::Error::other)?;
+        let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
+        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (outcome, is_readable) = loop {
             let next = tokio::select! {
                 biased;
                 next = reader.next(&mut self.socket) => next,
-                // A client that has paused would take the close that follows for the end of its data.
+                // A client that has paused is told why the connection closes.
                 error = self.session.service.runtime.stopped() => Err(error),
             };
             let frame = match next {
@@ -135,22 +156,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 Ok(None) => break (stream.end_of_input().await, true),
                 Err(error) => break (Err(error), false),
             };
-            let turn = tokio::select! {
-                biased;
-                turn = stream.turn(&frame) => turn,
-                // Dropping the turn stops a handler that nobody waits for.
-                () = closed(&mut self.socket) => return Err(io::ErrorKind::ConnectionAborted.into()),
+            let mut turn = pin!(stream.turn(&frame));
+            let reply = loop {
+                tokio::select! {
+                    biased;
+                    reply = &mut turn => break reply,
+                    // Dropping the turn stops a handler that nobody waits for.
+                    () = closed(&mut self.socket) => return Err(io::ErrorKind::ConnectionAborted.into()),
+                    _ = heartbeat.tick() => self.send_output(output.pause()).await?,
+                }
             };
-            match turn.and_then(|reply| stream.write(reply, &mut writer, &mut out)) {
-                Ok(true) => self.send(&std::mem::take(&mut out)).await?,
+            match reply.and_then(|reply| write(reply, &mut output)) {
+                Ok(true) => self.send_output(output.pause()).await?,
                 ended => break (ended.map(drop), true),
             }
         };
-        match &outcome {
-            Ok(()) => writer.end(&mut out),
-            Err(error) => writer.fail(error, &mut out).map_err(io::Error::other)?,
-        }
-        self.send(&out).await?;
+        self.send_output(output.end(&outcome)).await?;
         if is_readable { Ok(outcome.is_ok()) } else { Err(io::ErrorKind::InvalidData.into()) }
     }
 
@@ -162,6 +183,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.socket.write_all(bytes).await?;
         self.socket.flush().await
+    }
+
+    async fn send_output(&mut self, unsent: Result<Unsent>) -> io::Result<()> {
+        for bytes in unsent.map_err(io::Error::other)?.writes() {
+            self.send(bytes).await?;
+        }
+        Ok(())
     }
 
     fn reader(&self) -> StreamReader {
@@ -176,6 +204,17 @@ async fn closed(socket: &mut BufReader<impl AsyncRead + Unpin>) {
     }
 }
 
+/// Says whether the output goes on.
+fn write(reply: Option<Reply>, output: &mut Output) -> Result<bool> {
+    let Some(reply) = reply else { return Ok(false) };
+    output.logs(&reply.logs)?;
+    // A result's last reply may be there only for its logs, and some clients stop at a batch without rows.
+    if reply.is_final && reply.batch.num_rows() == 0 {
+        return Ok(false);
+    }
+    output.batch(&reply.batch, keys::of_reply(&reply)).map(|()| true)
+}
+
 impl Stream {
     /// `None` ends the output.
     async fn turn(&mut self, frame: &Frame) -> Result<Option<Reply>> {
@@ -186,17 +225,6 @@ impl Stream {
             Self::Result(replies) => keys::tick(frame).map(|_| replies)?.try_next().await,
             Self::Empty => keys::tick(frame).map(|_| None),
         }
-    }
-
-    /// Says whether the output goes on.
-    fn write(&self, reply: Option<Reply>, writer: &mut StreamWriter, out: &mut Vec<u8>) -> Result<bool> {
-        let Some(reply) = reply else { return Ok(false) };
-        writer.logs(&reply.logs, out)?;
-        // A result's last reply may be there only for its logs, and some clients stop at a batch without rows.
-        if reply.is_final && reply.batch.num_rows() == 0 {
-            return Ok(false);
-        }
-        writer.batch(&reply.batch, keys::of_reply(&reply), out).map(|()| true)
     }
 
     async fn end_of_input(&self) -> Result<()> {

@@ -1,15 +1,13 @@
 //! An init request: the call that a stream serves, and the part that the stream plays in it.
 
 use anabranch_core::filter::Filter;
-use anabranch_core::{
-    Call, Error, ErrorKind, ExecutionId, Function, Kind, OrderBy, Paging, Result, Runtime, Sample,
-};
+use anabranch_core::{Call, ExecutionId, Function, Kind, OrderBy, Paging, Result, Runtime, Sample};
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use bytes::Bytes;
 
 use crate::bind::Bind;
-use crate::wire::{Record, Row, Version, bad_request};
+use crate::wire::{Record, Row, Version, bad_request, schema_changed};
 
 /// What an init reply says when nothing limits the streams.
 const ANY_NUMBER_OF_STREAMS: usize = 99_999;
@@ -83,20 +81,10 @@ impl Init {
 
     /// The client reads our batches as what an earlier bind promised. A source can have changed since.
     pub(crate) fn check_schema(&self, ours: &Schema) -> Result<()> {
-        let same = |expected: &Schema| {
-            expected.fields().len() == ours.fields().len()
-                && expected
-                    .fields()
-                    .iter()
-                    .zip(ours.fields())
-                    .all(|(theirs, ours)| theirs.data_type().equals_datatype(ours.data_type()))
-        };
-        if matches!(self.role, Role::Scan | Role::Exchange(_) | Role::Input(_))
-            && self.expected.as_ref().is_some_and(|expected| !same(expected))
+        if matches!(self.role, Role::Scan | Role::Exchange(_) | Role::Input(_) | Role::Drain)
+            && self.expected.as_ref().is_some_and(|expected| !same_columns(expected.fields(), ours.fields()))
         {
-            let message =
-                format!("the output of `{}` has changed since the query was planned", self.function.name());
-            return Err(Error::new(ErrorKind::FailedPrecondition, "schema_changed", message));
+            return Err(schema_changed(self.function.name()));
         }
         Ok(())
     }
@@ -110,6 +98,40 @@ impl Init {
             .with("max_workers", i64::try_from(streams).unwrap_or(i64::MAX))
             .into_batch()
     }
+}
+
+/// Clients read columns and the fields of structs by their place, so a name that has moved is another's data.
+fn same_columns(theirs: &Fields, ours: &Fields) -> bool {
+    theirs.len() == ours.len()
+        && theirs
+            .iter()
+            .zip(ours)
+            .all(|(theirs, ours)| theirs.name() == ours.name() && same_meaning(theirs, ours))
+}
+
+/// Arrow libraries rename the items of lists and the entries of maps, so those names do not count.
+fn same_meaning(theirs: &Field, ours: &Field) -> bool {
+    use DataType::{FixedSizeList, LargeList, LargeListView, List, ListView, Map, Struct, Union};
+    let same_inside = match (theirs.data_type(), ours.data_type()) {
+        (Struct(theirs), Struct(ours)) => same_columns(theirs, ours),
+        (Union(theirs, _), Union(ours, _)) => same_columns(
+            &theirs.iter().map(|(_, member)| member.clone()).collect(),
+            &ours.iter().map(|(_, member)| member.clone()).collect(),
+        ),
+        (Map(theirs, _), Map(ours, _)) => match (theirs.data_type(), ours.data_type()) {
+            (Struct(theirs), Struct(ours)) => theirs.iter().zip(ours).all(|(a, b)| same_meaning(a, b)),
+            _ => false,
+        },
+        (List(theirs), List(ours))
+        | (LargeList(theirs), LargeList(ours))
+        | (ListView(theirs), ListView(ours))
+        | (LargeListView(theirs), LargeListView(ours))
+        | (FixedSizeList(theirs, _), FixedSizeList(ours, _)) => same_meaning(theirs, ours),
+        _ => true,
+    };
+    same_inside
+        && theirs.data_type().equals_datatype(ours.data_type())
+        && theirs.extension_type_name() == ours.extension_type_name()
 }
 
 fn role(function: &Function, phase: Option<&str>, input: Option<SchemaRef>) -> Result<Role> {

@@ -12,6 +12,7 @@
 //! # Ok(()) }
 //! ```
 
+mod aggregate;
 mod bind;
 mod catalog;
 mod connection;
@@ -19,9 +20,12 @@ mod held;
 mod http;
 mod init;
 mod listen;
+mod relay;
 mod service;
 mod unary;
 mod wire;
 
 pub use axum;
+#[doc(hidden)]
+pub use relay::Relay;
 pub use service::{VgiService, VgiServiceBuilder};

@@ -111,8 +111,8 @@ impl VgiServiceBuilder {
         Self { cursor_lifetime, ..self }
     }
 
-    /// Offers buffering functions and aggregates over HTTP. Their calls have no sequence number, so a request
-    /// that a client or a proxy repeats counts twice, and all calls of a query must reach one process.
+    /// Counts every buffering and aggregate call over HTTP, so that one which a client or a proxy repeats counts
+    /// twice. By default a repeat counts once or is refused, and so are two equal batches of a buffering function.
     pub fn allow_unsequenced_over_http(self, allowed: bool) -> Self {
         Self { unsequenced_over_http: allowed, ..self }
     }

@@ -1,23 +1,15 @@
 //! The methods that have one request and one reply, on every transport.
 
-use std::sync::Arc;
-
-use anabranch_core::{ExecutionId, Log, Result};
-use arrow::array::{AsArray, Int64Array, RecordBatch};
-use arrow::datatypes::{DataType, Schema};
+use anabranch_core::{Log, Result};
+use arrow::datatypes::DataType;
 use futures::TryStreamExt;
 
-use crate::bind::{self, Bind};
+use crate::aggregate::is_change;
+use crate::bind;
 use crate::catalog::{Catalog, not_implemented};
-use crate::held::{Aggregate, Held};
 use crate::service::Session;
-use crate::wire::record::{empty_list, encode_batch, encode_schema, list};
-use crate::wire::{Record, Request, Row, StreamWriter, bad_request};
-
-/// Whether a method adds to an execution with no sequence number, so that a repeat of it would count twice.
-pub(crate) fn is_unsequenced(method: &str) -> bool {
-    method.starts_with("table_buffering_") || method.starts_with("aggregate_")
-}
+use crate::wire::record::{empty_list, list};
+use crate::wire::{Record, Request, Row, StreamWriter};
 
 impl Session {
     /// The whole reply stream.
@@ -36,17 +28,16 @@ impl Session {
                     .with("keys", empty_list(DataType::Utf8)?)
                     .with("values", empty_list(DataType::Utf8)?),
             )?,
-            "table_buffering_process" => result(self.buffer(&request.record()?, &mut logs).await?)?,
+            "table_buffering_process" => result(self.buffer(request, &mut logs).await?)?,
             "table_buffering_combine" => result(self.combine_buffered(&request.record()?, &mut logs).await?)?,
             "table_buffering_destructor" => {
-                self.service.executions.release(principal, execution_id(&request.record()?)?);
+                self.service.executions.release(principal, request.record()?.execution()?);
                 result(Row::new())?
             }
             "aggregate_bind" => result(self.bind_aggregate(&request.record()?).await?)?,
-            method @ ("aggregate_update"
-            | "aggregate_combine"
-            | "aggregate_finalize"
-            | "aggregate_destructor") => result(self.aggregate(method, &request.record()?).await?)?,
+            method if is_change(method) => result(self.change_groups(request).await?)?,
+            "aggregate_finalize" => result(self.finish_groups(request).await?)?,
+            "aggregate_destructor" => result(self.destruct_groups(&request.record()?).await?)?,
             method if method.starts_with("catalog_") => {
                 let catalog = Catalog { name: &self.service.catalog, runtime, principal };
                 catalog.answer(request).await?.map_or(Ok(Row::new()), result)?
@@ -58,9 +49,13 @@ impl Session {
     }
 
     /// The client gets one name for all the states, since finalize drains the whole execution.
-    async fn buffer(&self, request: &Record, logs: &mut Vec<Log>) -> Result<Row> {
-        let fan_out = self.service.executions.fan_out(&self.principal, execution_id(request)?)?;
-        match request.required(Record::batch, "input_batch") {
+    async fn buffer(&self, request: &Request, logs: &mut Vec<Log>) -> Result<Row> {
+        let record = request.record()?;
+        let fan_out = self.service.executions.fan_out(&self.principal, record.execution()?)?;
+        match fan_out
+            .check_new(request.fingerprint)
+            .and_then(|()| record.required(Record::batch, "input_batch"))
+        {
             Ok(batch) => *logs = fan_out.process(batch).await?.logs,
             Err(error) => {
                 fan_out.spoil(&error).await;
@@ -71,7 +66,7 @@ impl Session {
     }
 
     async fn combine_buffered(&self, request: &Record, logs: &mut Vec<Log>) -> Result<Row> {
-        let id = execution_id(request)?;
+        let id = request.execution()?;
         let fan_out = self.service.executions.fan_out(&self.principal, id)?;
         let to_drain = if fan_out.is_copy {
             let mut replies = fan_out.finalize().await?;
@@ -84,76 +79,4 @@ impl Session {
         };
         Ok(Row::new().with("finalize_state_ids", list(DataType::Binary, to_drain)?))
     }
-
-    async fn bind_aggregate(&self, request: &Record) -> Result<Row> {
-        let Bind { call, input_schema, .. } = Bind::parse(&self.service.runtime, request, &self.principal)?;
-        let aggregate = Aggregate::new(
-            call,
-            input_schema.ok_or_else(|| bad_request("the function is not an aggregate"))?,
-        );
-        let result = aggregate.table(&self.service.runtime).await?.result_field().clone();
-        // Many binds are never run, and so never get a destructor.
-        aggregate.clear().await;
-        let id = ExecutionId::random();
-        self.service.executions.hold(&self.principal, id, Held::Aggregate(Arc::new(aggregate)));
-        Ok(Row::new()
-            .with("output_schema", encode_schema(&Schema::new([result]))?)
-            .with("execution_id", &id.as_bytes()[..]))
-    }
-
-    async fn aggregate(&self, method: &str, request: &Record) -> Result<Row> {
-        let aggregate = self.service.executions.aggregate(&self.principal, execution_id(request)?)?;
-        if method == "aggregate_destructor" {
-            aggregate.clear().await;
-            return Ok(Row::new());
-        }
-        let outcome = self.use_groups(&aggregate, method, request).await;
-        if let Err(error) = &outcome {
-            aggregate.spoil(error).await;
-        }
-        outcome
-    }
-
-    async fn use_groups(&self, aggregate: &Aggregate, method: &str, request: &Record) -> Result<Row> {
-        let table = aggregate.table(&self.service.runtime).await?;
-        match method {
-            "aggregate_update" => {
-                let mut input = request.required(Record::batch, "input_batch")?;
-                let groups = take_ids(&mut input, "__vgi_group_id")?;
-                table.update(groups, input).await.map(|()| Row::new())
-            }
-            "aggregate_combine" => {
-                let mut pairs = request.required(Record::batch, "merge_batch")?;
-                table
-                    .combine(
-                        take_ids(&mut pairs, "source_group_id")?,
-                        take_ids(&mut pairs, "target_group_id")?,
-                    )
-                    .await
-                    .map(|()| Row::new())
-            }
-            _ => {
-                let values = table
-                    .finish(take_ids(&mut request.required(Record::batch, "group_ids_batch")?, "group_id")?)
-                    .await?;
-                let result = RecordBatch::try_new(
-                    Arc::new(Schema::new([table.result_field().clone()])),
-                    vec![values],
-                )?;
-                Ok(Row::new().with("result_batch", encode_batch(&result)?))
-            }
-        }
-    }
-}
-
-fn execution_id(request: &Record) -> Result<ExecutionId> {
-    request.required(Record::execution_id, "execution_id")
-}
-
-fn take_ids(batch: &mut RecordBatch, name: &str) -> Result<Int64Array> {
-    let column = batch.schema_ref().index_of(name).ok().map(|index| batch.remove_column(index));
-    let ids = column
-        .filter(|column| column.null_count() == 0)
-        .and_then(|column| column.as_primitive_opt().cloned());
-    ids.ok_or_else(|| bad_request(format!("the batch needs a column `{name}` of int64, without NULLs")))
 }

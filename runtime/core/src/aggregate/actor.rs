@@ -82,6 +82,11 @@ impl GroupTable {
         Ok(self.ask(Action::Finish(Arc::new(groups))).await?.batch.column(1).clone())
     }
 
+    /// Frees the groups up to and including this one. They are then as if they had never been updated.
+    pub async fn forget_through(&self, last: i64) -> Result<()> {
+        self.ask(Action::Forget(last)).await.map(drop)
+    }
+
     async fn ask(&self, action: Action) -> Result<Reply> {
         let (reply, answer) = oneshot::channel();
         // If the actor has gone, the message is dropped, and the reply's sender with it.

@@ -1,6 +1,7 @@
 //! The states of an aggregate's groups.
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::Int64Type;
 use serde::{Deserialize, Serialize};
 
 use super::keys::Keys;
@@ -58,6 +59,17 @@ impl<S: Default> Table<S> {
                 Err(_) => return Err(Error::invalid_input("a group cannot be merged into itself")),
             }
         }
+        Ok(())
+    }
+
+    /// Keeps only the groups above `last`, in a table whose one key is a group's number.
+    pub(super) fn forget_through(&mut self, last: i64) -> Result<()> {
+        let Some(ids) = self.keys.columns(0..self.keys.len())?.pop() else { return Ok(()) };
+        let ids = ids.as_primitive::<Int64Type>();
+        let kept: Vec<_> = (0..ids.len()).filter(|&group| ids.value(group) > last).collect();
+        let mut keys = Keys::default();
+        keys.intern(&self.keys(&kept)?, kept.len())?;
+        *self = Self { keys, states: kept.into_iter().map(|group| self.states[group].take()).collect() };
         Ok(())
     }
 

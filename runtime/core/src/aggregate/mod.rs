@@ -145,6 +145,7 @@ impl<F: Aggregate> Kernel for AggregateKernel<F> {
             Action::Combine(sources, targets) => {
                 table.combine(sources, targets, |state, other| self.0.merge(cx, state, other))?
             }
+            Action::Forget(last) => table.forget_through(last)?,
             Action::Finish(ids) => {
                 let result = finish(&*self.0, cx, &table.lookup(&ids)?)?;
                 return cx.batch([ids, result]).map(Output::new);

@@ -64,6 +64,8 @@ pub(crate) enum Action {
     Combine(ArrayRef, ArrayRef),
     /// The values of an aggregate's groups. It leaves the state as it is.
     Finish(ArrayRef),
+    /// Drops an aggregate's groups up to and including this number.
+    Forget(i64),
 }
 
 impl Action {
@@ -74,7 +76,7 @@ impl Action {
             Self::Next => Phase::Next,
             Self::Cancel => Phase::Cancel,
             Self::Combine(..) => Phase::Combine,
-            Self::Finish(_) => Phase::Finalize,
+            Self::Finish(_) | Self::Forget(_) => Phase::Finalize,
         }
     }
 

@@ -40,7 +40,8 @@ pub(super) struct Listeners {
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
 
-    /// Offers buffering functions and aggregates over HTTP, where a request that is repeated counts twice
+    /// Counts every buffering and aggregate call over HTTP, so that equal batches are accepted, and a request
+    /// that is repeated counts twice
     #[arg(long)]
     pub vgi_http_unsequenced: bool,
 

@@ -140,6 +140,18 @@ impl Catalog<'_> {
     }
 }
 
+/// Refuses a request that names another schema than ours. One that names none means ours.
+pub(crate) fn check_schema_path(request: &Record) -> Result<()> {
+    match request.get::<Vec<String>>("schema_path")?.as_deref() {
+        None | Some([]) => Ok(()),
+        Some([schema]) if schema.eq_ignore_ascii_case(SCHEMA) => Ok(()),
+        Some(path) => {
+            let message = format!("there is no schema {:?}; the only one is {SCHEMA:?}", path.join("."));
+            Err(Error::new(ErrorKind::NotFound, "unknown_schema", message))
+        }
+    }
+}
+
 pub(crate) fn not_implemented(method: &str, why: &str) -> Error {
     Error::new(
         ErrorKind::InvalidArgument,

@@ -3,7 +3,7 @@
 use anabranch_core::{At, Call, Error, ErrorKind, Function, Result};
 use arrow::datatypes::DataType::{Binary, Int32, Int64, Utf8};
 
-use super::{Catalog, main_path};
+use super::{Catalog, check_schema_path, main_path};
 use crate::wire::record::{empty_list, encode_schema, list_type, records, text_map};
 use crate::wire::{Record, Row};
 
@@ -52,6 +52,7 @@ impl Catalog<'_> {
     }
 
     fn scan_call(&self, params: &Record) -> Result<Row> {
+        check_schema_path(params)?;
         let unknown = || Error::new(ErrorKind::NotFound, "unknown_table", "the catalog has no such table");
         let function = self.function_behind(params)?.ok_or_else(unknown)?;
         Ok(Row::new().with("function_name", function.name()).with("arguments", Row::new().encode()?))

@@ -3,7 +3,7 @@
 //! A VGI client never says how many substreams there are, or that one's input was complete. So its finalize
 //! ends those that are healthy, and fails if any has failed or was dropped.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anabranch_core::{
@@ -16,7 +16,7 @@ use futures::TryStreamExt;
 use tokio::sync::Mutex;
 
 use super::Lockstep;
-use crate::wire::bad_request;
+use crate::wire::{Digest, Fingerprint, bad_request, repeated_request, unknown_execution};
 
 /// A buffering execution's calls share this many substreams at most.
 const MAX_POOLED: usize = 64;
@@ -28,6 +28,8 @@ pub(crate) struct FanOut {
     pub(crate) is_copy: bool,
     members: Mutex<Members>,
     reading: Mutex<Option<Reading>>,
+    /// A buffering function's batches that came over HTTP.
+    seen: parking_lot::Mutex<HashSet<Digest>>,
 }
 
 #[derive(Default)]
@@ -55,6 +57,7 @@ impl FanOut {
             is_copy,
             members: Mutex::default(),
             reading: Mutex::default(),
+            seen: Default::default(),
         }))
     }
 
@@ -87,6 +90,12 @@ impl FanOut {
             None => members.substreams.push(substream.clone()),
         }
         Ok((substream, schema))
+    }
+
+    /// Refuses a buffering function's batch if it came before.
+    pub(crate) fn check_new(&self, fingerprint: Option<Fingerprint>) -> Result<()> {
+        let is_new = fingerprint.is_none_or(|print| self.seen.lock().insert(print.request));
+        is_new.then_some(()).ok_or_else(repeated_request)
     }
 
     /// Gives a buffering function's batch to the first substream that is free.
@@ -141,7 +150,7 @@ impl FanOut {
     /// The result's reply number `turn`, from 0.
     pub(crate) async fn read(&self, turn: u64) -> Result<(SchemaRef, Option<Reply>)> {
         let mut reading = self.reading.lock().await;
-        let reading = reading.as_mut().ok_or_else(super::unknown_execution)?;
+        let reading = reading.as_mut().ok_or_else(unknown_execution)?;
         if turn == reading.turns {
             reading.last = reading.replies.try_next().await;
             reading.turns += 1;

@@ -5,6 +5,7 @@
 
 mod aggregate;
 mod fan_out;
+mod lifetimes;
 mod lockstep;
 
 use std::collections::HashMap;
@@ -15,12 +16,16 @@ use anabranch_core::{Error, ErrorKind, Execution, ExecutionId, Result};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub(crate) use aggregate::Aggregate;
+pub(crate) use aggregate::{Aggregate, Change};
 pub(crate) use fan_out::{FanOut, Substream};
 pub(crate) use lockstep::Lockstep;
 
+use crate::wire::unknown_execution;
+
 /// Past this many, the one that has been idle longest makes room.
 const MAX_HELD: usize = 100_000;
+/// How often idle executions are looked for.
+const SWEEP: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(crate) enum Held {
@@ -70,7 +75,8 @@ impl Executions {
 
     pub(crate) fn aggregate(&self, principal: &str, id: ExecutionId) -> Result<Arc<Aggregate>> {
         let Ok(Held::Aggregate(aggregate)) = self.get(principal, id) else {
-            let message = "the aggregate is unknown or expired; a prepared statement must be prepared again";
+            let message = "the aggregate is unknown or expired, or is held by another replica; \
+                           a prepared statement must be prepared again";
             return Err(Error::new(ErrorKind::NotFound, "unknown_execution", message));
         };
         Ok(aggregate)
@@ -82,19 +88,20 @@ impl Executions {
 
     pub(crate) async fn expire_idle(self: Arc<Self>, lease: Duration) {
         loop {
-            tokio::time::sleep((lease / 2).min(Duration::from_secs(60))).await;
+            tokio::time::sleep((lease / 2).min(SWEEP)).await;
             self.0.lock().retain(|_, (held, used)| {
                 if held.is_in_use() {
                     *used = Instant::now();
                 }
-                // A prepared statement may wait for days, and holds no groups while it does.
-                used.elapsed() < lease
-                    || matches!(held, Held::Aggregate(aggregate) if aggregate.is_between_runs())
+                let idle = used.elapsed();
+                match held {
+                    // A prepared statement may wait for days, and holds no groups while it does.
+                    Held::Aggregate(aggregate) if idle >= lease.min(SWEEP) => {
+                        aggregate.drop_if_destructed() || idle < lease
+                    }
+                    _ => idle < lease,
+                }
             });
         }
     }
-}
-
-pub(crate) fn unknown_execution() -> Error {
-    Error::new(ErrorKind::NotFound, "unknown_execution", "the execution is unknown, finished or expired")
 }

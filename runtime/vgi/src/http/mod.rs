@@ -6,10 +6,11 @@ mod stream;
 
 use std::io::Read;
 
-use anabranch_core::{Error, ErrorKind, Result};
+use anabranch_core::{Error, ErrorKind, ExecutionId, Result};
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{Path, Request as HttpRequest, State};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, post};
@@ -19,10 +20,13 @@ pub(crate) use self::recent::RecentCalls;
 pub(crate) use self::seal::Sealer;
 use crate::VgiService;
 use crate::service::Session;
-use crate::unary::is_unsequenced;
-use crate::wire::{Request, StreamReader, StreamWriter, bad_request, too_large};
+use crate::wire::{
+    Fingerprint, Request, StreamReader, StreamWriter, bad_request, too_large, unsupported_protocol,
+};
 
 const ARROW_STREAM: &str = "application/vnd.apache.arrow.stream";
+/// New on each reply to an aggregate's call, for the [`Fingerprint`] of the next.
+const COOKIE: &str = "anabranch_nonce";
 
 impl VgiService {
     /// The HTTP routes, to serve with axum or to nest under a prefix. Set `TCP_NODELAY` on their sockets.
@@ -30,7 +34,7 @@ impl VgiService {
         Router::new()
             .route("/health", any(StatusCode::OK))
             .route("/vgi.v2/{*route}", post(respond))
-            .fallback(StatusCode::NOT_FOUND)
+            .fallback(unknown_route)
             .layer(map_response(add_capabilities))
             .with_state(self.clone())
     }
@@ -48,14 +52,34 @@ async fn respond(
     Path(route): Path<String>,
     request: HttpRequest,
 ) -> Response {
-    let content_type = (header::CONTENT_TYPE, ARROW_STREAM);
+    let sets_cookie = is_aggregate(&route) && !service.0.unsequenced_over_http;
+    let cookie = sets_cookie.then(|| [(header::SET_COOKIE, format!("{COOKIE}={}", ExecutionId::random()))]);
     match answer(service, &route, request).await {
-        Ok(body) => ([content_type], body).into_response(),
-        Err(error) => {
-            (status(&error), [content_type], [("x-vgi-rpc-error", "true")], StreamWriter::failure(&error))
-                .into_response()
-        }
+        Ok(body) => (cookie, [(header::CONTENT_TYPE, ARROW_STREAM)], body).into_response(),
+        Err(error) => failure(&error),
     }
+}
+
+/// A client of another version posts to another route, and shows its user the error that it gets.
+async fn unknown_route(uri: Uri) -> Response {
+    match uri
+        .path()
+        .split('/')
+        .nth(1)
+        .filter(|protocol| protocol.starts_with("vgi.") && *protocol != "vgi.v2")
+    {
+        Some(protocol) => failure(&unsupported_protocol(protocol)),
+        None => StatusCode::NOT_FOUND.into_response(),
+    }
+}
+
+fn failure(error: &Error) -> Response {
+    let headers = [(header::CONTENT_TYPE.as_str(), ARROW_STREAM), ("x-vgi-rpc-error", "true")];
+    (status(error), headers, StreamWriter::failure(error)).into_response()
+}
+
+fn is_aggregate(method: &str) -> bool {
+    method.starts_with("aggregate_")
 }
 
 /// A call that was understood and then failed has status 200.
@@ -74,12 +98,13 @@ fn status(error: &Error) -> StatusCode {
 
 async fn answer(VgiService(service): VgiService, route: &str, request: HttpRequest) -> Result<Vec<u8>> {
     let authenticate = service.authenticate.as_ref();
-    let principal = authenticate
-        .map_or(Ok(String::new()), |check| check(text(request.headers(), header::AUTHORIZATION)))?;
-    let max_bytes = service.max_message_bytes;
+    let (head, body) = request.into_parts();
+    let principal =
+        authenticate.map_or(Ok(String::new()), |check| check(text(&head.headers, header::AUTHORIZATION)))?;
+    let (max_bytes, guards_repeats) = (service.max_message_bytes, !service.unsequenced_over_http);
     let session = Session { service, principal };
 
-    let body = read_body(request, max_bytes).await?;
+    let body = read_body(&head.headers, body, max_bytes).await?;
     let (mut source, mut reader) = (&body[..], StreamReader::new(max_bytes));
     let frame = async {
         let first = reader.next(&mut source).await?;
@@ -99,41 +124,38 @@ async fn answer(VgiService(service): VgiService, route: &str, request: HttpReque
     if route == "init/exchange" {
         return session.continue_stream(&frame).await;
     }
-    let request = Request::parse(&frame, max_bytes)?;
+    let mut request = Request::parse(&frame, max_bytes)?;
     match (route, request.method.as_str()) {
         ("init/init", "init") => session.start_stream(&request, &frame).await,
         (route, method) if route != method => {
             Err(bad_request(format!("the route is {route:?}, but the method {method:?}")))
         }
-        (_, method) if is_unsequenced(method) => {
-            session.check_unsequenced_allowed()?;
+        (_, method) if guards_repeats && (is_aggregate(method) || method == "table_buffering_process") => {
+            let cookie = cookie(&head.headers).filter(|_| is_aggregate(method));
+            request.fingerprint = Some(Fingerprint::new(cookie, &body));
             session.unary(&request).await
         }
         _ => session.unary(&request).await,
     }
 }
 
-impl Session {
-    fn check_unsequenced_allowed(&self) -> Result<()> {
-        let message = "buffering functions and aggregates are refused over HTTP, where a repeated request would count twice; \
-                       use a socket, or accept that with vgi_http_unsequenced";
-        self.service
-            .unsequenced_over_http
-            .then_some(())
-            .ok_or_else(|| Error::new(ErrorKind::FailedPrecondition, "unsequenced_call", message))
-    }
+/// The value of our cookie, among those that a request carries.
+fn cookie(headers: &HeaderMap) -> Option<&str> {
+    let lines = headers.get_all(header::COOKIE).into_iter().filter_map(|line| line.to_str().ok());
+    lines
+        .flat_map(|line| line.split(';'))
+        .find_map(|pair| pair.trim().strip_prefix(COOKIE)?.strip_prefix('='))
 }
 
-async fn read_body(request: HttpRequest, max_bytes: usize) -> Result<Bytes> {
-    let (parts, body) = request.into_parts();
+async fn read_body(headers: &HeaderMap, body: Body, max_bytes: usize) -> Result<Bytes> {
     let unsupported =
         |message| Err(Error::new(ErrorKind::InvalidArgument, "unsupported_media_type", message));
-    if !text(&parts.headers, header::CONTENT_TYPE).is_some_and(|given| given.starts_with(ARROW_STREAM)) {
+    if !text(headers, header::CONTENT_TYPE).is_some_and(|given| given.starts_with(ARROW_STREAM)) {
         return unsupported(format!("the content type must be {ARROW_STREAM}"));
     }
     let over_limit = || too_large(format!("the body is over the limit of {max_bytes} bytes, or was cut off"));
     let body = axum::body::to_bytes(body, max_bytes).await.map_err(|_| over_limit())?;
-    match text(&parts.headers, header::CONTENT_ENCODING) {
+    match text(headers, header::CONTENT_ENCODING) {
         None | Some("identity") => Ok(body),
         Some("zstd") => {
             let mut plain = Vec::new();

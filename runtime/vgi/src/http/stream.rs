@@ -81,10 +81,7 @@ impl Session {
                 logs.extend(recorded.reply.into_iter().flat_map(|reply| reply.logs));
                 (init.joined()?, recorded.schema, None)
             }
-            Role::Sink(input) => {
-                self.check_unsequenced_allowed()?;
-                (self.fan_out(&init, input).await?.id(), no_columns(), None)
-            }
+            Role::Sink(input) => (self.fan_out(&init, input).await?.id(), no_columns(), None),
             Role::Drain => {
                 let fan_out = self.service.executions.fan_out(&self.principal, init.joined()?)?;
                 (fan_out.id(), fan_out.start_reading().await?, None)

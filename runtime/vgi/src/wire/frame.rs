@@ -39,10 +39,8 @@ impl StreamReader {
         while !self.ended {
             let mut prefix = Message::END_OF_STREAM;
             source.read_exact(&mut prefix).await.map_err(|_| cut_off())?;
-            let [0xff, 0xff, 0xff, 0xff, len @ ..] = prefix else {
-                return Err(bad_request("the bytes are not an Arrow IPC stream"));
-            };
-            let header_len = u32::from_le_bytes(len) as usize;
+            let header_len = Message::header_len(&prefix)
+                .ok_or_else(|| bad_request("the bytes are not an Arrow IPC stream"))?;
             if header_len > self.max_bytes {
                 return Err(too_large(format!(
                     "a message header of {header_len} bytes is over the limit of {}",
@@ -115,6 +113,14 @@ impl StreamWriter {
     /// Keys that travel alone ride on a batch without rows.
     pub(crate) fn signal(&mut self, metadata: Metadata, out: &mut Vec<u8>) -> Result<()> {
         self.batch(&RecordBatch::new_empty(self.schema.clone()), metadata, out)
+    }
+
+    /// An empty log message with a body of zeros, which may stand anywhere after the dictionaries that this writes.
+    pub(super) fn filler(&mut self, out: &mut Vec<u8>) -> Result<Message> {
+        let no_rows = RecordBatch::new_empty(self.schema.clone());
+        let (dictionaries, message) = self.encoder.encode(&no_rows).map_err(Error::failed)?;
+        dictionaries.iter().for_each(|message| append(message, out));
+        message.padded_with_custom_metadata(keys::of_filler()).map_err(Error::failed)
     }
 
     pub(crate) fn logs(&mut self, logs: &[Log], out: &mut Vec<u8>) -> Result<()> {

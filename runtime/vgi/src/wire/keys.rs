@@ -113,6 +113,10 @@ pub(super) fn of_log(log: &Log) -> Metadata {
     log_keys(level, &log.message)
 }
 
+pub(super) fn of_filler() -> Metadata {
+    log_keys("TRACE", "")
+}
+
 pub(super) fn of_error(error: &Error) -> Metadata {
     let code = match error.kind() {
         ErrorKind::InvalidArgument => "INVALID_ARGUMENT",

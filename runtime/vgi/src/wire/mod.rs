@@ -1,7 +1,9 @@
 //! The bytes of VGI: IPC streams back to back, one-row records, and control keys in batch metadata.
 
+mod fingerprint;
 mod frame;
 pub(crate) mod keys;
+mod output;
 pub(crate) mod record;
 mod request;
 
@@ -9,12 +11,24 @@ use std::fmt::Display;
 
 use anabranch_core::{Error, ErrorKind};
 
+pub(crate) use fingerprint::{Digest, Fingerprint, repeated_request};
 pub(crate) use frame::{Frame, StreamReader, StreamWriter};
+pub(crate) use output::{Output, Unsent};
 pub(crate) use record::{Record, Row};
-pub(crate) use request::{Request, Version};
+pub(crate) use request::{Request, Version, unsupported_protocol};
 
 pub(crate) fn bad_request(message: impl Display) -> Error {
     Error::new(ErrorKind::InvalidArgument, "bad_request", message)
+}
+
+pub(crate) fn unknown_execution() -> Error {
+    let message = "the execution is unknown, finished or expired, or is held by another replica";
+    Error::new(ErrorKind::NotFound, "unknown_execution", message)
+}
+
+pub(crate) fn schema_changed(function: &str) -> Error {
+    let message = format!("the output of `{function}` has changed since the query was planned");
+    Error::new(ErrorKind::FailedPrecondition, "schema_changed", message)
 }
 
 pub(crate) fn too_large(message: impl Display) -> Error {

@@ -12,7 +12,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, Int16Type, Schema, SchemaRef};
 
-use super::{bad_request, from_ipc};
+use super::{bad_request, from_ipc, unknown_execution};
 
 /// A record that a client sent. A field that is absent reads like one that is NULL, so that one reader serves
 /// every version. It can hold secrets, so it has no `Debug`.
@@ -89,10 +89,14 @@ impl Record {
     }
 
     pub(crate) fn execution_id(&self, name: &str) -> Result<Option<ExecutionId>> {
-        let read = |bytes: &[u8]| {
-            bytes.try_into().map(ExecutionId::from_bytes).map_err(|_| crate::held::unknown_execution())
-        };
+        let read =
+            |bytes: &[u8]| bytes.try_into().map(ExecutionId::from_bytes).map_err(|_| unknown_execution());
         self.blob(name)?.map(read).transpose()
+    }
+
+    /// The execution that a unary call belongs to.
+    pub(crate) fn execution(&self) -> Result<ExecutionId> {
+        self.required(Self::execution_id, "execution_id")
     }
 
     fn stream(&self, name: &str) -> Result<Option<&[u8]>> {

@@ -2,7 +2,7 @@
 
 use anabranch_core::{Error, ErrorKind, Result};
 
-use super::{Frame, Record, bad_request};
+use super::{Fingerprint, Frame, Record, bad_request};
 
 const PROTOCOL: &str = "vgi.v2";
 
@@ -18,6 +18,8 @@ pub(crate) struct Request {
     pub(crate) method: String,
     pub(crate) version: Version,
     pub(crate) params: Record,
+    /// Set where the request may be a repeat that must not count twice.
+    pub(crate) fingerprint: Option<Fingerprint>,
 }
 
 impl Request {
@@ -26,21 +28,10 @@ impl Request {
     }
 
     pub(crate) fn parse(frame: &Frame, max_bytes: usize) -> Result<Self> {
-        let refuse = |reason, message: String| Err(Error::new(ErrorKind::InvalidArgument, reason, message));
         match frame.get("vgi_rpc.protocol") {
             Some(PROTOCOL) => {}
-            Some(other) => {
-                return refuse(
-                    "protocol_not_supported",
-                    format!("this worker speaks {PROTOCOL}, not {other:?}"),
-                );
-            }
-            None => {
-                return refuse(
-                    "protocol_not_specified",
-                    format!("the request names no protocol; this worker speaks {PROTOCOL}"),
-                );
-            }
+            Some(other) => return Err(unsupported_protocol(other)),
+            None => return Err(refusal("protocol_not_specified", "the request names no protocol")),
         }
         if frame.get("vgi_rpc.request_version") != Some("1") {
             return Err(bad_request("vgi_rpc.request_version must be 1"));
@@ -51,16 +42,29 @@ impl Request {
             Some(("2.1", _)) => Version::V2_1,
             Some(("2.2", _)) => Version::V2_2,
             _ => {
-                let message = format!("the client speaks VGI {theirs:?}, and this worker 2.0, 2.1 and 2.2");
-                return refuse("protocol_version_mismatch", message);
+                return Err(refusal(
+                    "protocol_version_mismatch",
+                    &format!("the client speaks VGI {theirs:?}"),
+                ));
             }
         };
         let method = Self::method_of(frame).ok_or_else(|| bad_request("the request names no method"))?;
-        Ok(Self { method: method.to_owned(), version, params: Record::new(frame.batch.clone(), max_bytes)? })
+        let params = Record::new(frame.batch.clone(), max_bytes)?;
+        Ok(Self { method: method.to_owned(), version, params, fingerprint: None })
     }
 
     /// The parameter of a method that takes one record.
     pub(crate) fn record(&self) -> Result<Record> {
         self.params.required(Record::record, "request")
     }
+}
+
+pub(crate) fn unsupported_protocol(theirs: &str) -> Error {
+    refusal("protocol_not_supported", &format!("the client speaks {theirs:?}"))
+}
+
+fn refusal(reason: &str, fault: &str) -> Error {
+    let ours = "this worker speaks VGI 2.0, 2.1 and 2.2, as the vgi extension of DuckDB 1.5.5 does. \
+                The extension of DuckDB 2.0 speaks VGI 3, and cannot attach";
+    Error::new(ErrorKind::InvalidArgument, reason, format!("{fault}, but {ours}"))
 }

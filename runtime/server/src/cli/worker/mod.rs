@@ -3,6 +3,7 @@
 //! With `--unix` it serves a socket until it is idle. On stdio, DuckDB starts a process for each connection,
 //! while one execution spans several. So each of those is only a relay to one shared worker on a socket.
 
+mod greet;
 mod relay;
 mod shared;
 
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use anabranch_vgi::VgiService;
 use clap::{Arg, Args};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{FutureExt, TryStreamExt};
 
 use self::shared::SharedWorker;
 use super::config::ConfigFile;
@@ -73,14 +74,14 @@ impl Worker {
             .build()?;
         let sockets = SocketFile::bind(path).await?.connections();
         let idle_timeout = Some(self.lifetime.idle_timeout).filter(|timeout| !timeout.is_zero());
-        let (sockets, idle_timeout) = if self.for_relays {
-            let greeted = sockets.try_filter_map(|socket| shared::greet(socket).map(Ok));
-            (greeted.boxed(), idle_timeout.map(|timeout| timeout.max(shared::LEAST_IDLE_TIMEOUT)))
-        } else {
-            (sockets.boxed(), idle_timeout)
-        };
         print(&format!("UNIX:{}\n", path.display()))?;
-        let serving = vgi.serve_sockets(sockets, idle_timeout, life.draining());
+        let serving = if self.for_relays {
+            let relays = sockets.try_filter_map(|socket| greet::greet(socket).map(Ok));
+            let idle_timeout = idle_timeout.map(|timeout| timeout.max(shared::LEAST_IDLE_TIMEOUT));
+            vgi.serve_sockets(relays, idle_timeout, life.draining()).left_future()
+        } else {
+            vgi.serve_sockets(sockets, idle_timeout, life.draining()).right_future()
+        };
         life.run(serving.map(Ok)).await
     }
 }

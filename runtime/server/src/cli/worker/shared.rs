@@ -16,7 +16,6 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use sha2::{Digest, Sha256};
-use tokio::io::AsyncWriteExt;
 
 /// Time for the relay that started the worker to connect to it.
 pub(super) const LEAST_IDLE_TIMEOUT: Duration = Duration::from_millis(100);
@@ -98,11 +97,6 @@ impl SharedWorker {
         let status = worker.wait()?;
         bail!("it ended with {status}\n{}", String::from_utf8_lossy(&fs::read(&self.log)?).trim_end())
     }
-}
-
-/// The worker's side of a new connection. `None` if the relay has left.
-pub(super) async fn greet(mut socket: tokio::net::UnixStream) -> Option<tokio::net::UnixStream> {
-    socket.write_u8(0).await.ok().map(|()| socket)
 }
 
 /// A short name for everything that two relays must have in common to share a worker.
