@@ -1,7 +1,8 @@
 //! Serves the catalog `example`: the functions that the public SQL suite of DuckDB's `vgi` extension calls.
 //!
-//! The suite fixes their names, their results and some of their messages, except in `trouble`, which is ours.
-//! They use only the public API.
+//! The suite fixes their names, their results and some of their messages. `late`, `panics`, `trouble` and
+//! `unsteady` are for our own tests.
+//! All use only the public API.
 //! This worker reads and writes any file that a COPY statement names, so it is for tests alone.
 
 mod aggregates;
@@ -9,7 +10,9 @@ mod buffering;
 mod columns;
 mod copy;
 mod filter_text;
+mod late;
 mod paging;
+mod panics;
 mod revalidation;
 mod row_transforms;
 mod scalars;
@@ -18,6 +21,7 @@ mod secrets;
 mod sequences;
 mod table_in_out;
 mod trouble;
+mod unsteady;
 
 use std::process::ExitCode;
 
@@ -29,7 +33,9 @@ fn main() -> ExitCode {
         .functions(aggregates::all())
         .functions(buffering::all())
         .functions(copy::all())
+        .functions(late::all())
         .functions(paging::all())
+        .functions(panics::all())
         .functions(revalidation::all())
         .functions(row_transforms::all())
         .functions(scalars::all())
@@ -38,5 +44,6 @@ fn main() -> ExitCode {
         .functions(sequences::all())
         .functions(table_in_out::all())
         .functions(trouble::all())
+        .functions(unsteady::all())
         .run()
 }

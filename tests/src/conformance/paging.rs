@@ -30,7 +30,7 @@ pub fn all() -> [Function; 3] {
 
 /// What is left of an answer.
 #[derive(Default, Serialize, Deserialize)]
-struct Remaining {
+pub struct Remaining {
     /// Each input row that still has values. No range is empty.
     rows: VecDeque<(u32, Range<i64>)>,
     input_rows: usize,
@@ -38,14 +38,14 @@ struct Remaining {
 }
 
 impl Remaining {
-    fn new(counts: &Int64Array, first: i64) -> Self {
+    pub fn new(counts: &Int64Array, first: i64) -> Self {
         let ranges = counts.iter().map(|count| first..first.saturating_add(count.unwrap_or(0)));
         let rows = (0..).zip(ranges).filter(|(_, values)| !values.is_empty()).collect();
         Self { rows, input_rows: counts.len(), pages: 0 }
     }
 
     /// The next page. Its second column, if the schema has one, is the size of the input.
-    fn page<A>(&mut self, cx: &Context<A>, size: usize) -> Result<Output> {
+    pub fn page<A>(&mut self, cx: &Context<A>, size: usize) -> Result<Output> {
         let all = self.rows.iter_mut().flat_map(|(row, values)| values.map(|value| (*row, value)));
         let (parents, values): (Vec<u32>, Vec<i64>) = all.take(size).unzip();
         while self.rows.pop_front_if(|(_, values)| values.is_empty()).is_some() {}

@@ -1,0 +1,1 @@
+"""Runs random queries in DuckDB, clean and under faults, and compares each with plain SQL."""
