@@ -124,7 +124,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     ) -> io::Result<()> {
         let mut reader = self.reader();
         let ended = self.take_turns(header, schema, &mut reader, &mut stream).await;
-        self.session.close(stream, matches!(ended, Ok(true))).await;
+        self.session.close(stream, matches!(ended, Ok(false))).await;
         ended?;
         // Ticks and a cancel can still arrive after the output has ended.
         while reader.next(&mut self.socket).await.map_err(io::Error::other)?.is_some() {}
@@ -139,8 +139,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         reader: &mut StreamReader,
         stream: &mut Stream,
     ) -> io::Result<bool> {
-        self.send(&header).await?;
-        let mut output = Output::start(schema).map_err(io::Error::other)?;
+        // The schema leaves with the header. DuckDB repeats an init that breaks before the schema, and the piece
+        // that its first tick had claimed would be lost.
+        let mut output = Output::start(header, schema).map_err(io::Error::other)?;
+        self.send_output(output.pause()).await?;
         let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (outcome, is_readable) = loop {
@@ -301,13 +303,11 @@ impl Session {
         Ok(Held::Scan(execution))
     }
 
-    async fn close(&self, stream: Stream, ended_well: bool) {
+    async fn close(&self, stream: Stream, failed: bool) {
         match stream {
-            // Either the pieces are used up, or the client has all the rows that it wants.
-            Stream::Scan(id, _) if ended_well => {
-                self.service.executions.hold(&self.principal, id, Held::FinishedScan)
-            }
-            Stream::Scan(id, _) => self.service.executions.release(&self.principal, id),
+            Stream::Scan(id, _) if failed => self.service.executions.release(&self.principal, id),
+            // The pieces are used up, or the client wants no more rows, or it has seen its connection break.
+            Stream::Scan(id, _) => self.service.executions.hold(&self.principal, id, Held::FinishedScan),
             Stream::Input(substream, _) => substream.abandon().await,
             _ => {}
         }

@@ -4,7 +4,7 @@
 //! literals. So the client is only ever left where an error can follow, which is between two streams or inside
 //! the body of a filler.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 
 use anabranch_core::{Error, Result};
 use anabranch_ipc::{Decoder, Message};
@@ -24,7 +24,7 @@ pub struct Relay {
 
 impl Relay {
     /// Returns when the server's output has ended, in whatever way. An error is the client's.
-    pub fn forward(&mut self, mut server: impl Read, mut client: impl Write) -> io::Result<()> {
+    pub fn forward(&mut self, mut server: BufReader<impl Read>, mut client: impl Write) -> io::Result<()> {
         while let Some(owed) = self.read_to_pause(&mut server) {
             self.unsent.writes().try_for_each(|bytes| client.write_all(bytes))?;
             self.unsent.bytes.clear();
@@ -46,14 +46,19 @@ impl Relay {
     }
 
     /// Reads up to the end of a stream, or up to the body of a batch without rows, whose size it gives.
-    fn read_to_pause(&mut self, server: &mut impl Read) -> Option<usize> {
+    fn read_to_pause(&mut self, server: &mut BufReader<impl Read>) -> Option<usize> {
         let mut body_len = self.unsent.owed;
         loop {
             append(server, body_len, &mut self.unsent.bytes)?;
             let prefix = append(server, Message::END_OF_STREAM.len(), &mut self.unsent.bytes)?;
             let header_len = Message::header_len(prefix.first_chunk()?)?;
             if header_len == 0 {
-                return Some(0);
+                // An init's header stream and the start of its output must arrive together.
+                if server.buffer().is_empty() {
+                    return Some(0);
+                }
+                body_len = 0;
+                continue;
             }
             let header = append(server, header_len, &mut self.unsent.bytes)?;
             let message = arrow::ipc::root_as_message(header).ok()?;

@@ -38,6 +38,9 @@ impl Session {
             method if is_change(method) => result(self.change_groups(request).await?)?,
             "aggregate_finalize" => result(self.finish_groups(request).await?)?,
             "aggregate_destructor" => result(self.destruct_groups(&request.record()?).await?)?,
+            method if method.starts_with("aggregate_window") => {
+                return Err(not_implemented(method, "an aggregate over a window must take a column"));
+            }
             method if method.starts_with("catalog_") => {
                 let catalog = Catalog { name: &self.service.catalog, runtime, principal };
                 catalog.answer(request).await?.map_or(Ok(Row::new()), result)?

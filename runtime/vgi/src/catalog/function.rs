@@ -1,6 +1,6 @@
 //! The `FunctionInfo` record.
 
-use anabranch_core::{Function, Kind, Monotonicity, Result, SecretLookup, Stability};
+use anabranch_core::{Function, Kind, Monotonicity, Param, Result, SecretLookup, Stability};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema};
 
@@ -67,7 +67,8 @@ pub(super) fn info(function: &Function, version: Version) -> Result<Row> {
             "distinct_dependent",
             member(if is_aggregate { "DISTINCT_DEPENDENT" } else { "NOT_DISTINCT_DEPENDENT" }),
         )
-        .with("supports_window", false)
+        // DuckDB would skip the updates of a window that has no columns, so it must ask us, and be refused.
+        .with("supports_window", is_aggregate && !function.params().iter().any(Param::is_column))
         .with("streaming_partitioned", false)
         .with("has_finalize", is_table_valued && function.has_finalize())
         .with("source_order_dependent", false)

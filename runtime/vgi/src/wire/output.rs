@@ -26,8 +26,8 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn start(schema: &SchemaRef) -> Result<Self> {
-        let mut unsent = Vec::new();
+    /// `unsent` is the header stream, which goes first.
+    pub(crate) fn start(mut unsent: Vec<u8>, schema: &SchemaRef) -> Result<Self> {
         Ok(Self { writer: StreamWriter::start(schema, &mut unsent)?, filler: None, owed: 0, unsent })
     }
 
