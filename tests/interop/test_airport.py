@@ -1,4 +1,7 @@
-"""DuckDB with the `airport` extension, on the Flight port. The built-ins are `a`, and the fixtures `x`."""
+"""DuckDB with the `airport` extension, on the Flight port. The built-ins are `a`, and the fixtures `x`.
+
+Their strict catalogs are `sa` and `sx`.
+"""
 
 import datetime
 import hashlib
@@ -18,6 +21,7 @@ from pyarrow import flight
 # Airport hangs on a turn that ends with a multiple of 2048 rows.
 SIZES = [0, 1, 2047, 2048, 2049, 4096, 10_000]
 AS_AIRPORT = flight.FlightCallOptions(headers=[(b"airport-user-agent", b"test")])
+EITHER_CATALOG = pytest.mark.parametrize("s", ["", "s"], ids=["plain", "strict"])
 
 
 @contextmanager
@@ -46,6 +50,8 @@ def database(server, conformance_server):
     with connect() as database:
         attach(database, server, "a")
         attach(database, conformance_server, "x")
+        attach(database, server, "sa", "anabranch_strict")
+        attach(database, conformance_server, "sx", "example_strict")
         yield database
 
 
@@ -115,6 +121,15 @@ def test_a_wrong_catalog_is_named(server):
         attach(database, server, "a", catalog="other")
         with pytest.raises(haybarn.Error, match=r'unknown_catalog: .*"anabranch", and not "other"'):
             database.execute("SELECT a.sha256('')")
+
+
+def test_a_schema_that_does_not_exist_is_refused(sql, client):
+    for call in ["SELECT a.other.sha256('')", "FROM a.other.sequence(1)", f"FROM a.other.echo({numbers(1)})"]:
+        with pytest.raises((haybarn.CatalogException, haybarn.BinderException)):
+            sql(call)
+    headers = [(b"airport-user-agent", b"test"), (b"airport-list-flights-filter-schema", b"other")]
+    with pytest.raises(KeyError, match="unknown_schema"):
+        list(client.list_flights(options=flight.FlightCallOptions(headers=headers)))
 
 
 @pytest.mark.parametrize("count", SIZES)
@@ -337,22 +352,48 @@ def test_a_prepared_scan_fails_once_its_columns_have_changed(sql, data):
     assert sql("FROM a.read_parquet('replaced.parquet')") == [(2.5,)]
 
 
+def test_a_prepared_scan_fails_once_a_column_has_another_extension_type(sql, data):
+    raw = pa.array([bytes(16)], pa.binary(16))
+    pq.write_table(pa.table({"v": raw}), data / "extended.parquet")
+    sql("PREPARE scan AS FROM a.read_parquet('extended.parquet')")
+    pq.write_table(pa.table({"v": raw.cast(pa.uuid())}), data / "extended.parquet")
+    with pytest.raises(haybarn.Error, match="schema_changed"):
+        sql("EXECUTE scan")
+
+
+def test_only_the_strict_catalog_refuses_a_scan_that_the_server_did_not_bind(start_server):
+    server = start_server()
+    with connect() as database:
+        for alias, catalog in [("a", "anabranch"), ("sa", "anabranch_strict")]:
+            attach(database, server, alias, catalog)
+            database.execute(f"PREPARE scan_{alias} AS FROM {alias}.sequence(1)")
+            assert database.execute(f"EXECUTE scan_{alias}").fetchall() == [(0,)]
+        server.restart()
+        assert database.execute("EXECUTE scan_a").fetchall() == [(0,)]
+        with pytest.raises(haybarn.Error, match="unknown_bind"):
+            database.execute("EXECUTE scan_sa").fetchall()
+        assert database.execute("FROM sa.sequence(1)").fetchall() == [(0,)]
+
+
 @pytest.mark.parametrize("count", SIZES)
-def test_a_table_in_out_function(sql, count):
-    assert sql(f"FROM a.echo({numbers(count)})") == [(n,) for n in range(count)]
-    doubled = sql(f"FROM x.repeat_inputs(2, {numbers(count)}) ORDER BY n")
+@EITHER_CATALOG
+def test_a_table_in_out_function(sql, s, count):
+    assert sql(f"FROM {s}a.echo({numbers(count)})") == [(n,) for n in range(count)]
+    doubled = sql(f"FROM {s}x.repeat_inputs(2, {numbers(count)}) ORDER BY n")
     assert doubled == [(n // 2,) for n in range(2 * count)]
 
 
 @pytest.mark.parametrize("count", SIZES[1:])
-def test_a_final_batch(sql, count):
+@EITHER_CATALOG
+def test_a_final_batch(sql, s, count):
     for function in ["partial_sum", "sum_columns"]:
-        assert sql(f"FROM a.{function}({numbers(count)})") == [(sum(range(count)),)]
+        assert sql(f"FROM {s}a.{function}({numbers(count)})") == [(sum(range(count)),)]
 
 
 @pytest.mark.parametrize("count", SIZES)
-def test_a_buffering_function_gives_any_number_of_rows(sql, count):
-    assert sql(f"FROM x.buffer_input({numbers(count)})") == [(n,) for n in range(count)]
+@EITHER_CATALOG
+def test_a_buffering_function_gives_any_number_of_rows(sql, s, count):
+    assert sql(f"FROM {s}x.buffer_input({numbers(count)})") == [(n,) for n in range(count)]
 
 
 def test_an_empty_input_is_finalized(sql):
@@ -373,10 +414,84 @@ def test_calls_nest_and_a_limit_cuts_no_total_short(sql):
     assert sql(f"SELECT n FROM a.echo({numbers(5000)}) WHERE n > 4998") == [(4999,)]
 
 
-def test_a_union_is_exact_once_it_is_materialized(sql):
+@EITHER_CATALOG
+def test_a_union_is_exact_once_it_is_materialized(sql, s):
     both = f"WITH u AS MATERIALIZED (FROM {numbers(4096)} UNION ALL FROM {numbers(4096)})"
     for function in ["echo", "sum_columns"]:
-        assert sql(f"{both} SELECT sum(n) FROM a.{function}((FROM u))") == [(2 * sum(range(4096)),)]
+        assert sql(f"{both} SELECT sum(n) FROM {s}a.{function}((FROM u))") == [(2 * sum(range(4096)),)]
+
+
+JOINED = f"(SELECT n FROM {numbers(9000)} JOIN range(5000) s(x) ON n = x WHERE n IN (FROM range(7000)))"
+
+
+def test_the_plain_catalog_takes_a_join(sql):
+    for function in ["a.echo", "x.buffer_input"]:
+        assert sql(f"FROM {function}({JOINED}) ORDER BY n") == [(n,) for n in range(5000)]
+
+
+def test_the_strict_catalog_says_to_materialize_a_join(sql):
+    with pytest.raises(haybarn.Error, match=r"several_pipelines: .* materialize it first"):
+        sql(f"FROM sa.sum_columns({JOINED})")
+    total = sql(f"WITH t AS MATERIALIZED {JOINED} FROM sa.sum_columns((FROM t))")
+    assert total == [(sum(range(5000)),)]
+
+
+def union(*counts):
+    return f"({' UNION ALL '.join(f'FROM {numbers(count)}' for count in counts)})"
+
+
+@pytest.mark.parametrize("threads", [1, 2, 8])
+@pytest.mark.parametrize(
+    "table",
+    [
+        union(2048, 2048),
+        union(6000, 10),
+        union(4096, 0),
+        union(0, 2048, 5),
+        f"(SELECT coalesce(n, m) AS n FROM {numbers(5000)} FULL JOIN range(2500, 5010) t(m) ON n = m)",
+    ],
+    ids=range(5),
+)
+def test_the_strict_catalog_refuses_a_table_of_several_pipelines(server, conformance_server, table, threads):
+    with open_duckdb("httpfs", "airport", threads=threads) as database:
+        attach(database, server, "a", "anabranch_strict")
+        attach(database, conformance_server, "x", "example_strict")
+        for query in 5 * [
+            f"SELECT sum(n) FROM a.echo({table})",
+            f"SELECT sum(n) FROM x.repeat_inputs(2, {table})",
+            f"SELECT count(*) FROM a.sessionize('n', 'n', 1, {table})",
+            f"FROM a.sessionize('n', 'n', 1, {table}) LIMIT 1",
+            f"FROM a.sum_columns({table}) LIMIT 1",
+        ]:
+            with pytest.raises(haybarn.Error, match=r"several_pipelines|already closed"):
+                database.execute(query).fetchall()
+
+
+def test_the_strict_catalog_loses_no_row_that_waited(sql):
+    # A row is left over from each of these 2,100 chunks, which is more than the last chunk holds.
+    count = 2100 * 2048
+    assert sql(f"SELECT count(*), sum(n) FROM sa.echo({numbers(count)})") == [(count, sum(range(count)))]
+    assert sql(f"FROM sa.echo((FROM {numbers(10**12)} LIMIT 4096))") == [(n,) for n in range(4096)]
+    assert sql(f"FROM sa.echo({numbers(10**12)}) LIMIT 2 OFFSET 2047") == [(2047,), (2048,)]
+    mixed = "SELECT n, repeat('x', n % 50), [n, NULL], {'b': n % 3 = 0}, 'q'::ENUM('q') FROM " + numbers(5000)
+    assert sql(f"FROM sa.echo(({mixed}))") == sql(mixed)
+
+
+def test_rows_wait_only_in_the_strict_catalog_and_up_to_a_limit(start_vgi):
+    server = start_vgi("--max-joined-reply-bytes=1MiB", binary="conformance-worker")
+    query = f"SELECT count(*) FROM {{}}.repeat_inputs(10, {numbers(100_000)})"
+    with connect() as database:
+        attach(database, server, "x")
+        attach(database, server, "sx", "example_strict")
+        assert database.execute(query.format("x")).fetchall() == [(1_000_000,)]
+        with pytest.raises(haybarn.Error, match=r"reply_too_large: .*max_joined_reply_bytes = 1048576"):
+            database.execute(query.format("sx")).fetchall()
+
+
+def test_a_good_strict_query_logs_nothing(sql, capfd):
+    assert sql(f"FROM sa.sum_columns({numbers(3)})") == [(3,)]
+    sql("SELECT 1")
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.parametrize(
@@ -407,10 +522,11 @@ def test_a_failure_fails_the_query(sql, query, message):
         f"SELECT a.sha256(n::VARCHAR) FROM {numbers(10**12)}",
     ],
 )
-def test_a_server_that_dies_is_not_the_end_of_the_data(start_server, query):
+@pytest.mark.parametrize("catalog", ["anabranch", "anabranch_strict"])
+def test_a_server_that_dies_is_not_the_end_of_the_data(start_server, catalog, query):
     server = start_server()
     with connect() as database:
-        attach(database, server, "a")
+        attach(database, server, "a", catalog)
         result = database.execute(query)
         assert result.fetchone()
         server.kill()

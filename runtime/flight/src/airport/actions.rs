@@ -51,7 +51,7 @@ impl Airport {
 
     fn check_catalog(&self, body: &[u8]) -> Result<()> {
         let CatalogRequest { catalog_name } = msgpack::decode(body)?;
-        if catalog_name == self.catalog.name {
+        if catalog_name == self.catalog_name() {
             return Ok(());
         }
         let problem = format!("the catalog here is {:?}, and not {catalog_name:?}", self.catalog.name);
@@ -68,7 +68,7 @@ impl Airport {
         };
         let description = self.runtime.describe(call, input_schema).await?;
         if description.function.kind() == Kind::Table {
-            self.confirm_columns(&description.schema)?;
+            self.note_columns(&description.schema)?;
         }
         let schema = schema_bytes(&output::plain_schema(&description.schema))?;
         let rows = description.cardinality.estimate.and_then(|rows| i64::try_from(rows).ok());

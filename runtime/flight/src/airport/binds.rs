@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Mutex, PoisonError};
 
 use anabranch_core::{Error, ErrorKind, Result};
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Schema};
 
 /// A bind is remembered until at least this many others have been made or used.
 const REMEMBERED: usize = 50_000;
@@ -22,9 +22,8 @@ pub(super) struct Binds {
 
 impl Binds {
     /// Notes the columns of a bind, and refuses them if it is known with others.
-    pub(super) fn confirm(&self, bind: impl Hash, schema: &Schema) -> Result<()> {
-        let columns: Vec<_> = schema.fields().iter().map(|field| (field.name(), field.data_type())).collect();
-        let (bind, columns) = (self.hasher.hash_one(bind), self.hasher.hash_one(columns));
+    pub(super) fn note(&self, bind: impl Hash, schema: &Schema) -> Result<()> {
+        let (bind, columns) = (self.hasher.hash_one(bind), self.hasher.hash_one(columns(schema)));
 
         let [newer, older] = &mut *self.generations.lock().unwrap_or_else(PoisonError::into_inner);
         let first = newer.get(&bind).or(older.get(&bind)).copied().unwrap_or(columns);
@@ -32,18 +31,43 @@ impl Binds {
             *older = std::mem::take(newer);
         }
         newer.insert(bind, first);
-        if first == columns {
+        if first == columns { Ok(()) } else { Err(changed()) }
+    }
+
+    /// Refuses a bind that is not remembered.
+    pub(super) fn expect_known(&self, bind: Option<impl Hash>) -> Result<()> {
+        let bind = bind.map(|bind| self.hasher.hash_one(bind));
+        let generations = self.generations.lock().unwrap_or_else(PoisonError::into_inner);
+        if bind.is_some_and(|bind| generations.iter().any(|binds| binds.contains_key(&bind))) {
             return Ok(());
         }
-        let problem =
-            "the function's columns have changed since the statement was prepared; prepare it again";
-        Err(Error::new(ErrorKind::FailedPrecondition, "schema_changed", problem))
+        let problem = "this server did not bind the scan or has forgotten it, so it cannot tell whether the columns \
+            have changed; prepare the statement again, and send all of a session's calls to one replica";
+        Err(Error::new(ErrorKind::FailedPrecondition, "unknown_bind", problem))
     }
+}
+
+/// Refuses columns that DuckDB would read differently.
+pub(super) fn expect_same(bound: &Schema, given: &Schema) -> Result<()> {
+    if columns(bound) == columns(given) { Ok(()) } else { Err(changed()) }
+}
+
+fn columns(schema: &Schema) -> Vec<(&String, &DataType, Option<&str>)> {
+    schema
+        .fields()
+        .iter()
+        .map(|field| (field.name(), field.data_type(), field.extension_type_name()))
+        .collect()
+}
+
+fn changed() -> Error {
+    let problem = "the function's columns have changed since the statement was prepared; prepare it again";
+    Error::new(ErrorKind::FailedPrecondition, "schema_changed", problem)
 }
 
 #[cfg(test)]
 mod tests {
-    use arrow::datatypes::{DataType, Field};
+    use arrow::datatypes::Field;
 
     use super::*;
 
@@ -52,12 +76,14 @@ mod tests {
         let (binds, none) = (Binds::default(), Schema::empty());
         let other = Schema::new(vec![Field::new("n", DataType::Int64, true)]);
         for name in ["used", "unused"] {
-            binds.confirm(name, &none).unwrap();
+            binds.note(name, &none).unwrap();
         }
         for round in 0..3 {
-            (1..REMEMBERED).for_each(|number| binds.confirm((round, number), &none).unwrap());
-            assert_eq!(binds.confirm("used", &other).unwrap_err().reason(), "schema_changed");
+            (1..REMEMBERED).for_each(|number| binds.note((round, number), &none).unwrap());
+            assert_eq!(binds.note("used", &other).unwrap_err().reason(), "schema_changed");
         }
-        binds.confirm("unused", &other).unwrap();
+        binds.expect_known(Some("used")).unwrap();
+        assert_eq!(binds.expect_known(Some("unused")).unwrap_err().reason(), "unknown_bind");
+        binds.note("unused", &other).unwrap();
     }
 }

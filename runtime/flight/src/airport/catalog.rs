@@ -1,6 +1,6 @@
 //! The catalog: one schema, and the functions on offer in it.
 
-use anabranch_core::{Function, Kind, Result};
+use anabranch_core::{Error, ErrorKind, Function, Kind, Result};
 use arrow_flight::{Criteria, FlightDescriptor, FlightInfo};
 use bytes::Bytes;
 use serde::Serialize;
@@ -42,6 +42,10 @@ pub(super) fn root() -> Value {
 impl Airport {
     pub(super) async fn list_flights(self, reader: Reader) -> Result<Messages> {
         let Criteria { .. } = opening(&self.runtime, reader.only_message()).await?;
+        if let Some(other) = self.schema_filter.as_ref().filter(|name| !name.is_empty() && *name != SCHEMA) {
+            let problem = format!("the only schema here is {SCHEMA:?}, and not {other:?}");
+            return Err(Error::new(ErrorKind::NotFound, "unknown_schema", problem));
+        }
         let mut names: Vec<_> = self.runtime.functions().map(Function::name).collect();
         names.dedup();
         let mut infos = Vec::new();
@@ -58,7 +62,7 @@ impl Airport {
         let stability = stability(function.metadata().stability);
         let entry = Entry {
             r#type: if is_scalar { "scalar_function" } else { "table_function" },
-            catalog: &self.catalog.name,
+            catalog: self.catalog_name(),
             schema: SCHEMA,
             name: function.name(),
             description: function.description(),

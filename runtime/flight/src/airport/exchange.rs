@@ -1,24 +1,19 @@
 //! `DoExchange`: a scalar, or a function that takes a table.
 
-use anabranch_core::{Input, Kind, Replies, Result};
+use anabranch_core::{Input, Kind, Result};
 use anabranch_ipc::{Decoded, Decoder};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 use serde::Deserialize;
 
 use super::output::Output;
+use super::turns::Turns;
 use super::{Airport, msgpack};
 use crate::service::{Messages, opening};
+use crate::wire::Reader;
 use crate::wire::status::{bad_request, invalid};
-use crate::wire::{Outgoing, Reader};
-
-const CONTINUES: &[u8] = b"chunk_continues";
-const FINISHED: &[u8] = b"chunk_finished";
-
-/// The rows in one of DuckDB's chunks.
-const CHUNK_ROWS: usize = 2048;
 
 /// What comes before a table. Its filters are left to DuckDB.
 #[derive(Default, Deserialize)]
@@ -45,8 +40,10 @@ impl Airport {
 
         let (mut output, schema) = Output::whole(replies.schema())?;
         let batches = match is_scalar {
-            true => replies.map(move |reply| output.write(&reply?.batch, &[])).boxed(),
-            false => Turns { replies, output, last_final: None }.into_messages(),
+            true => replies.map(move |reply| output.write(&output.plain(&reply?.batch)?, &[])).boxed(),
+            false => {
+                Turns::messages(replies, output, self.is_strict, self.runtime.limits().max_joined_reply_bytes)
+            }
         };
         Ok(stream::iter([Ok(schema)]).chain(batches).boxed())
     }
@@ -83,53 +80,4 @@ fn read_batches(
         }
         Ok(None)
     })
-}
-
-/// The answers to a table: a turn for each batch, and a last one for the end.
-struct Turns {
-    replies: Replies,
-    output: Output,
-    /// Airport reads nothing after the last turn, not even an error. So this waits until the work has succeeded.
-    last_final: Option<RecordBatch>,
-}
-
-impl Turns {
-    fn into_messages(self) -> Messages {
-        let steps = stream::try_unfold(Some(self), Self::step);
-        steps.map_ok(|messages| stream::iter(messages).map(Ok)).try_flatten().boxed()
-    }
-
-    async fn step(turns: Option<Self>) -> Result<Option<(Vec<Outgoing>, Option<Self>)>> {
-        let Some(mut turns) = turns else { return Ok(None) };
-        let messages = match turns.replies.try_next().await? {
-            None => {
-                let last = turns.last_final.take();
-                return Ok(Some((turns.finish(last)?, None)));
-            }
-            Some(reply) if reply.is_final && reply.batch.num_rows() == 0 => Vec::new(),
-            Some(reply) if reply.is_final => {
-                let earlier = turns.last_final.replace(reply.batch);
-                turns.go_on(earlier)?
-            }
-            Some(reply) if reply.more => turns.go_on(Some(reply.batch))?,
-            Some(reply) => turns.finish(Some(reply.batch))?,
-        };
-        Ok(Some((messages, Some(turns))))
-    }
-
-    fn go_on(&mut self, batch: Option<RecordBatch>) -> Result<Vec<Outgoing>> {
-        let rows = batch.iter().filter(|batch| batch.num_rows() > 0);
-        rows.map(|batch| self.output.write(batch, CONTINUES)).collect()
-    }
-
-    /// Airport hangs if a turn ends on a full chunk, so an empty batch follows a large one. A small one ends the
-    /// turn itself, which leaves the branches of a `UNION ALL` fewer chances to take each other's rows.
-    fn finish(&mut self, batch: Option<RecordBatch>) -> Result<Vec<Outgoing>> {
-        if let Some(small) = batch.as_ref().filter(|batch| batch.num_rows() < CHUNK_ROWS) {
-            return Ok(vec![self.output.write(small, FINISHED)?]);
-        }
-        let mut messages = self.go_on(batch)?;
-        messages.push(self.output.write_no_rows(FINISHED)?);
-        Ok(messages)
-    }
 }

@@ -1,4 +1,7 @@
-//! The dialect of DuckDB's Airport extension. No call depends on an earlier one, so any replica can answer it.
+//! The dialect of DuckDB's Airport extension.
+//!
+//! The catalog has two names. Under the plain one no call depends on an earlier one, so any replica can answer it.
+//! Under the strict one the server refuses what Airport might get wrong, even where it would have been right.
 
 mod actions;
 mod binds;
@@ -9,6 +12,7 @@ mod msgpack;
 mod offer;
 mod output;
 mod scan;
+mod turns;
 
 use std::sync::Arc;
 
@@ -30,15 +34,26 @@ const USER_AGENT: &str = "airport-user-agent";
 /// The header that a scan shares with its bind.
 const TRACE_ID: &str = "airport-trace-id";
 
+/// The header that names the attached catalog.
+const CATALOG: &str = "airport-catalog";
+
+/// What the catalog's strict name ends in.
+const STRICT: &str = "_strict";
+
+/// The header that names the schema whose functions `ListFlights` asks for.
+const SCHEMA_FILTER: &str = "airport-list-flights-filter-schema";
+
 /// What the calls to one service share.
 pub(crate) struct Catalog {
     name: String,
+    strict_name: String,
     binds: Binds,
 }
 
 impl Catalog {
     pub(crate) fn new(name: impl Into<String>) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), binds: Binds::default() })
+        let name = name.into();
+        Arc::new(Self { strict_name: format!("{name}{STRICT}"), name, binds: Binds::default() })
     }
 }
 
@@ -53,7 +68,9 @@ pub(crate) struct Airport {
     principal: String,
     max_message_bytes: usize,
     catalog: Arc<Catalog>,
+    is_strict: bool,
     trace_id: Option<HeaderValue>,
+    schema_filter: Option<HeaderValue>,
 }
 
 impl Airport {
@@ -64,7 +81,9 @@ impl Airport {
         catalog: Arc<Catalog>,
         headers: &HeaderMap,
     ) -> Self {
-        Self { runtime, principal, max_message_bytes, catalog, trace_id: headers.get(TRACE_ID).cloned() }
+        let [trace_id, schema_filter] = [TRACE_ID, SCHEMA_FILTER].map(|name| headers.get(name).cloned());
+        let is_strict = headers.get(CATALOG).is_some_and(|name| name == catalog.strict_name.as_str());
+        Self { runtime, principal, max_message_bytes, catalog, is_strict, trace_id, schema_filter }
     }
 
     pub(crate) async fn answer(self, method: String, reader: Reader) -> Result<Messages> {
@@ -99,9 +118,21 @@ impl Airport {
         Ok(call)
     }
 
-    /// Refuses a scan whose columns are no longer those of its bind.
-    fn confirm_columns(&self, schema: &Schema) -> Result<()> {
+    fn catalog_name(&self) -> &str {
+        if self.is_strict { &self.catalog.strict_name } else { &self.catalog.name }
+    }
+
+    /// Notes the columns of a scan's bind.
+    fn note_columns(&self, schema: &Schema) -> Result<()> {
         let Some(trace_id) = &self.trace_id else { return Ok(()) };
-        self.catalog.binds.confirm((&self.principal, trace_id), schema)
+        self.catalog.binds.note((&self.principal, trace_id), schema)
+    }
+
+    /// Refuses a scan whose columns are no longer those of its bind, or if strict, may not be.
+    fn confirm_columns(&self, schema: &Schema) -> Result<()> {
+        if self.is_strict {
+            self.catalog.binds.expect_known(self.trace_id.as_ref().map(|id| (&self.principal, id)))?;
+        }
+        self.note_columns(schema)
     }
 }

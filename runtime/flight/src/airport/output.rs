@@ -71,7 +71,12 @@ impl Output {
         Ok((Self { writer, schema, sources }, message))
     }
 
-    pub(super) fn write(&mut self, batch: &RecordBatch, app_metadata: &[u8]) -> Result<Outgoing> {
+    pub(super) fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// One of the runtime's batches, with the columns of the stream.
+    pub(super) fn plain(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let exactly = CastOptions { safe: false, ..CastOptions::default() };
         let columns = self.sources.iter().zip(self.schema.fields()).map(|(source, field)| match source {
             Some(index) => cast_with_options(batch.column(*index), field.data_type(), &exactly),
@@ -79,11 +84,11 @@ impl Output {
         });
         let columns = columns.collect::<Result<Vec<ArrayRef>, _>>()?;
         let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        self.writer
-            .write(&RecordBatch::try_new_with_options(self.schema.clone(), columns, &rows)?, app_metadata)
+        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &rows)?)
     }
 
-    pub(super) fn write_no_rows(&mut self, app_metadata: &[u8]) -> Result<Outgoing> {
-        self.writer.write(&RecordBatch::new_empty(self.schema.clone()), app_metadata)
+    /// Writes a batch that is [plain](Self::plain).
+    pub(super) fn write(&mut self, batch: &RecordBatch, app_metadata: &[u8]) -> Result<Outgoing> {
+        self.writer.write(batch, app_metadata)
     }
 }

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use serde::Deserialize;
 
 use super::output::Output;
-use super::{Airport, filters, msgpack};
+use super::{Airport, binds, filters, msgpack};
 use crate::service::{Messages, opening};
 use crate::wire::Reader;
 use crate::wire::status::bad_request;
@@ -50,9 +50,12 @@ impl Airport {
         if let Some(filter) = filters::translate(&parameters.json_filters, &schema, &parameters.column_ids) {
             call = call.filter(filter);
         }
+        let expected = schema.project(&wanted)?;
         let replies = self.runtime.exchange_scan(call.columns_at(wanted), stream::empty()).await?;
+        // The scan binds again, and its source can change in between.
+        binds::expect_same(&expected, replies.schema())?;
         let (mut output, schema) = Output::spread(replies.schema(), sources)?;
-        let batches = replies.into_rows().map(move |batch| output.write(&batch?, &[]));
+        let batches = replies.into_rows().map(move |batch| output.write(&output.plain(&batch?)?, &[]));
         Ok(stream::iter([Ok(schema)]).chain(batches).boxed())
     }
 }

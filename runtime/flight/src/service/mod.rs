@@ -70,7 +70,8 @@ impl FlightService {
         }
     }
 
-    /// Names the catalog that DuckDB's Airport extension attaches. The default is `anabranch`.
+    /// Names the catalog that DuckDB's Airport extension attaches. The default is `anabranch`. The name with
+    /// `_strict` after it attaches the same functions, and refuses what Airport might get wrong.
     #[must_use]
     pub fn catalog(mut self, name: impl Into<String>) -> Self {
         self.catalog = Catalog::new(name);
