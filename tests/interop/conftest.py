@@ -139,16 +139,16 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def vgi_server():
-    """A shared `anabranch` with every VGI listener. It offers every kind of function over HTTP too."""
+    """A shared `anabranch` with every VGI listener."""
     with VgiServers() as start:
-        yield from shared(start("--vgi-http-unsequenced"))
+        yield from shared(start())
 
 
 @pytest.fixture(scope="session")
 def conformance_server():
     """The same for `conformance-worker`."""
     with VgiServers() as start:
-        yield from shared(start("--vgi-http-unsequenced", binary="conformance-worker"))
+        yield from shared(start(binary="conformance-worker"))
 
 
 @pytest.fixture

@@ -4,6 +4,8 @@ import hashlib
 import json
 
 import haybarn
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from conftest import open_duckdb
 
@@ -187,3 +189,28 @@ def test_an_error_names_its_cause_and_spoils_nothing(sql, query, message):
     with pytest.raises(haybarn.Error, match=message):
         sql(query)
     assert sql("FROM a.sequence(1)") == sql("FROM x.sequence(1)") == [(0,)]
+
+
+def test_a_window_needs_an_aggregate_that_takes_a_column(sql):
+    frame = "OVER (ORDER BY n ROWS 2 PRECEDING) FROM range(4) t(n) ORDER BY n"
+    assert sql(f"SELECT x.main.vgi_sum(n) {frame}") == [(0,), (1,), (3,), (6,)]
+    with pytest.raises(haybarn.Error, match="must take a column"):
+        sql(f"SELECT x.main.vgi_count() {frame}")
+
+
+@pytest.mark.parametrize("transport", ["unix", "http"])
+@pytest.mark.parametrize("column", ["price", "item.price"])
+def test_a_prepared_scan_refuses_columns_that_changed_places(start_vgi, duckdb, tmp_path, transport, column):
+    def write(**columns):
+        pq.write_table(
+            pa.Table.from_pylist([columns if column == "price" else {"item": columns}]), tmp_path / "f"
+        )
+
+    start_vgi("--data-dir", tmp_path).attach(duckdb, transport)
+    write(price=100, qty=1)
+    duckdb.execute(f"PREPARE total AS SELECT sum({column}) FROM a.read_parquet('f')")
+    write(price=200, qty=1)
+    assert duckdb.execute("EXECUTE total").fetchall() == [(200,)]
+    write(qty=1, price=300)
+    with pytest.raises(haybarn.Error, match="schema_changed"):
+        duckdb.execute("EXECUTE total").fetchall()

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import haybarn
@@ -18,6 +18,7 @@ import pytest
 from conftest import BINARY
 from protocol import Execution
 from pyarrow import flight
+from vgi_wire import NUMBERS, Call, VgiError, decode, encode, record, replies, request
 
 ROWS = 20_000_000
 SCAN = f"SELECT * FROM a.sequence({ROWS})"
@@ -109,14 +110,14 @@ def test_an_execution_spans_connections(transport, workers, vgi_server, duckdb):
     else:
         vgi_server.attach(duckdb, transport)
     duckdb.execute("SET threads = 4")
-    four_times = " UNION ALL ".join(["FROM range(10000) t(n)"] * 4)
-    total = 4 * sum(range(10000))
+    quarters = " UNION ALL ".join(f"FROM range({start}, 40000, 4) t(n)" for start in range(4))
+    total = sum(range(40000))
     for query, expected in [
         ("SELECT sum(n) FROM a.sequence(300000)", sum(range(300000))),
         ("SELECT sum(n) FROM a.sequence(300000, batch_size := 100000)", sum(range(300000))),
         ("SELECT count(*) FROM range(5000) t(n) WHERE a.sha256(n::TEXT) = sha256(n::TEXT)", 5000),
-        (f"SELECT sum(n) FROM a.partial_sum(({four_times}))", total),
-        (f"SELECT n FROM a.sum_columns(({four_times}))", total),
+        (f"SELECT sum(n) FROM a.partial_sum(({quarters}))", total),
+        (f"SELECT n FROM a.sum_columns(({quarters}))", total),
     ]:
         assert duckdb.execute(query).fetchall() == [(expected,)], query
         with pytest.raises(haybarn.Error, match="overflow"):
@@ -212,16 +213,77 @@ def assert_fails_after(duckdb, query, kill):
 
 
 @pytest.mark.parametrize("query", [SCAN, ECHO], ids=["scan", "echo"])
-def test_a_crash_is_an_error_over_stdio(workers, duckdb, query):
-    attach(duckdb, f"{workers.command} worker")
+@pytest.mark.parametrize("prefix", ["", "launch:"], ids=["stdio", "launcher"])
+def test_a_crash_of_a_worker_is_an_error(workers, duckdb, prefix, query):
+    attach(duckdb, f"{prefix}{workers.command} worker")
     assert_fails_after(duckdb, query, workers.kill)
 
 
-@pytest.mark.parametrize(("transport", "query"), [("tcp", ECHO), ("http", SCAN)], ids=["tcp", "http"])
-def test_a_crash_is_an_error_over_the_network(start_vgi, duckdb, transport, query):
+@pytest.mark.parametrize("query", [SCAN, ECHO], ids=["scan", "echo"])
+@pytest.mark.parametrize("transport", ["unix", "tcp", "http"])
+def test_a_crash_of_a_server_is_an_error(start_vgi, duckdb, transport, query):
     server = start_vgi()
     server.attach(duckdb, transport)
     assert_fails_after(duckdb, query, server.kill)
+
+
+@contextmanager
+def hanging_api(on_request):
+    """The address of an API that never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        listener.settimeout(60)
+        request = pool.submit(lambda: (listener.accept()[0], on_request())[0])
+        yield f"127.0.0.1:{listener.getsockname()[1]}"
+        request.result().close()
+
+
+def test_the_relay_reports_a_crash_even_under_literal_arguments(workers, duckdb):
+    with hanging_api(workers.kill) as api:
+        attach(duckdb, f"{workers.command} worker --allow-host {api}")
+        with pytest.raises(haybarn.Error, match="worker_died"):
+            duckdb.execute(f"FROM a.http_fetch('http://{api}/')").fetchall()
+
+
+@pytest.mark.parametrize("transport", ["stdio", "unix", "tcp"])
+def test_an_interrupt_does_not_wait_for_the_handler(workers, start_vgi, duckdb, transport):
+    with hanging_api(duckdb.interrupt) as api:
+        if transport == "stdio":
+            attach(duckdb, f"{workers.command} worker --allow-host {api}")
+        else:
+            start_vgi("--allow-host", api).attach(duckdb, transport)
+        with pytest.raises(haybarn.Error, match=r"(?i)interrupt"):
+            duckdb.execute(f"FROM a.http_fetch((SELECT 'http://{api}/'), timeout_seconds := 3600)").fetchall()
+
+
+def test_an_aggregate_with_order_by_keeps_every_group(workers, duckdb):
+    attach(duckdb, f"{workers.command} worker")
+    duckdb.execute("SET threads = 2; CREATE TABLE t AS SELECT range v, hash(range % 3000) k FROM range(9000)")
+    counts = "SELECT a.approx_distinct(v ORDER BY -v) AS d FROM t GROUP BY k"
+    assert duckdb.execute(f"SELECT d, count(*) FROM ({counts}) GROUP BY d").fetchall() == [(3, 3000)]
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_an_update_counts_once_or_fails_if_its_relay_was_killed(workers, killed):
+    def ask(relay, method, **fields):
+        relay.stdin.write(request(method, {"request": record(**fields)}))
+        relay.stdin.flush()
+        (reply,) = replies(relay.stdout, [])
+        return decode(reply.values[0])
+
+    def start():
+        return subprocess.Popen([BINARY, "worker"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    with start() as first:
+        bound = ask(first, "aggregate_bind", **Call("approx_distinct", input=NUMBERS).fields)
+        execution = {"execution_id": bound["execution_id"][0].as_py()}
+        rows = encode(pa.record_batch({"__vgi_group_id": [0], "n": [1]}))
+        ask(first, "aggregate_update", input_batch=rows, **execution)
+        # DuckDB ends a relay with both of these.
+        first.kill() if killed else (first.stdin.close(), first.terminate())
+    groups = encode(pa.record_batch({"group_id": [0]}))
+    with start() as second, pytest.raises(VgiError, match="counted twice") if killed else nullcontext():
+        result = ask(second, "aggregate_finalize", group_ids_batch=groups, **execution)
+        assert decode(result["result_batch"][0].as_py())["result"].to_pylist() == [1]
 
 
 @pytest.mark.parametrize("crash", [True, False])

@@ -3,10 +3,13 @@
 import base64
 import os
 import time
+from itertools import count
 
+import haybarn
 import pyarrow as pa
 import pytest
 from protocol import compare_n, snapshot
+from proxy import Proxy
 from vgi_wire import (
     CALL,
     CONTINUE,
@@ -197,12 +200,59 @@ class TestCursors:
         assert ada.finalize(SUM, stream.execution_id).values() == [1]
 
 
-def test_buffering_and_aggregates_need_the_operators_consent(start_vgi):
-    client = http(start_vgi(binary="conformance-worker"))
-    refused(200, "unsequenced", client.init, Call("buffer_input", input=NUMBERS), phase="TABLE_BUFFERING")
-    refused(200, "unsequenced", client.call, "aggregate_bind", **Call("vgi_sum", input=NUMBERS).fields)
-    for method in ["table_buffering_process", "aggregate_update"]:
-        refused(200, "unsequenced", client.call, method, execution_id=bytes(16))
+class TestUnsequencedCalls:
+    """DuckDB's own calls, through a proxy that loses every fifth reply to them."""
+
+    ONES = "(SELECT 1 AS n FROM range(20000))"
+
+    @pytest.fixture
+    def ask(self, start_vgi, duckdb):
+        def ask(query, *flags, losing=None):
+            server = start_vgi(*flags, binary="conformance-worker", store="memory")
+            with LosingProxy(server, losing) as proxy:
+                duckdb.execute(f"ATTACH OR REPLACE 'example' AS x (TYPE vgi, LOCATION '{proxy.location}')")
+                rows = duckdb.execute(query).fetchall()
+                assert (proxy.lost > 0) == bool(losing)
+                return rows
+
+        return ask
+
+    @pytest.mark.parametrize("losing", [None, "aggregate_update"])
+    def test_an_aggregate_counts_each_of_its_equal_chunks_once(self, ask, losing):
+        assert ask(f"SELECT x.vgi_sum(n) FROM {self.ONES}", losing=losing) == [(20000,)]
+
+    def test_a_buffering_function_refuses_a_batch_that_comes_twice(self, ask):
+        distinct = "FROM x.sum_all_columns((FROM range(20000)))"
+        assert ask(distinct) == [(sum(range(20000)),)]
+        with pytest.raises(haybarn.Error, match="repeated_request"):
+            ask(distinct, losing="table_buffering_process")
+        with pytest.raises(haybarn.Error, match="repeated_request"):
+            ask(f"FROM x.sum_all_columns({self.ONES})")
+
+    def test_the_operator_can_have_every_request_counted(self, ask):
+        query = f"FROM x.sum_all_columns({self.ONES})"
+        assert ask(query, "--vgi-http-unsequenced") == [(20000,)]
+        [(total,)] = ask(query, "--vgi-http-unsequenced", losing="table_buffering_process")
+        assert total > 20000
+
+
+class LosingProxy(Proxy):
+    def __init__(self, server, method):
+        self.route, self.calls, self.lost = f"POST /vgi.v2/{method} ".encode(), count(1), 0
+        super().__init__(server, listener="vgi-http")
+
+    def forward_requests(self, link):
+        while data := link.near.recv(1 << 18):
+            if data.startswith(self.route):
+                link.awaits_reply = next(self.calls) % 5 == 0
+            link.far.sendall(data)
+
+    def forward_replies(self, link):
+        while data := link.far.recv(1 << 18):
+            if link.awaits_reply:
+                self.lost += 1
+                return link.cut()
+            link.near.sendall(data)
 
 
 class TestStatus:

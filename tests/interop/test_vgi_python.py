@@ -15,13 +15,14 @@ from vgi_wire import numbers
 def client(request, conformance_server, monkeypatch):
     # The client opens no more substreams than it has processors.
     monkeypatch.setattr(os, "cpu_count", lambda: 4)
-    url = conformance_server.listeners[f"vgi-{request.param}"]
-    address = urlsplit(url)
-    client = (
-        Client.from_tcp(address.hostname, address.port) if request.param == "tcp" else Client.from_http(url)
-    )
-    with client:
+    with connect(conformance_server, request.param) as client:
         yield client
+
+
+def connect(server, transport):
+    url = server.listeners[f"vgi-{transport}"]
+    address = urlsplit(url)
+    return Client.from_tcp(address.hostname, address.port) if transport == "tcp" else Client.from_http(url)
 
 
 def target(function, *positional, **named):
@@ -114,3 +115,26 @@ def test_buffering_sees_all_the_input(client):
 def test_an_error_reaches_the_caller(client):
     with pytest.raises(ClientError, match="Intentional failure after 2 batches"):
         list(client.table_function(**target("generator_exception", 2)))
+
+
+def test_an_aggregate_counts_equal_batches(client):
+    result = client.aggregate_function(
+        function_name="vgi_sum", schema_path=["main"], input=[numbers(1, 2)] * 3
+    )
+    assert result.column(0).to_pylist() == [9]
+
+
+def test_a_schema_that_does_not_exist_is_refused(client):
+    with pytest.raises(ClientError, match="unknown_schema"):
+        list(client.table_function(**target("sequence", 2) | {"schema_path": ["sales"]}))
+
+
+@pytest.mark.parametrize("transport", ["tcp", "http"])
+def test_a_server_that_dies_is_an_error(start_vgi, transport):
+    server = start_vgi(binary="conformance-worker")
+    with connect(server, transport) as client:
+        batches = client.table_function(**target("sequence", 10**12))
+        next(batches)
+        server.kill()
+        with pytest.raises(ClientError):
+            list(batches)
