@@ -5,6 +5,7 @@ Their strict catalogs are `sa` and `sx`.
 
 import datetime
 import hashlib
+import re
 import json
 import time
 from contextlib import contextmanager
@@ -130,6 +131,11 @@ def test_a_schema_that_does_not_exist_is_refused(sql, client):
     headers = [(b"airport-user-agent", b"test"), (b"airport-list-flights-filter-schema", b"other")]
     with pytest.raises(KeyError, match="unknown_schema"):
         list(client.list_flights(options=flight.FlightCallOptions(headers=headers)))
+
+
+def test_a_scalars_null_does_not_come_back_in_later_chunks(sql):
+    nulls = f"SELECT n FROM {numbers(10_000)} WHERE a.sha256(nullif(n, 5)::VARCHAR) IS NULL"
+    assert sql(nulls) == [(5,)]
 
 
 @pytest.mark.parametrize("count", SIZES)
@@ -421,12 +427,24 @@ def test_a_union_is_exact_once_it_is_materialized(sql, s):
         assert sql(f"{both} SELECT sum(n) FROM {s}a.{function}((FROM u))") == [(2 * sum(range(4096)),)]
 
 
-JOINED = f"(SELECT n FROM {numbers(9000)} JOIN range(5000) s(x) ON n = x WHERE n IN (FROM range(7000)))"
+JOINED = f"(SELECT n FROM {numbers(9000)} JOIN range(5000) s(x) ON n = x)"
 
 
-def test_the_plain_catalog_takes_a_join(sql):
-    for function in ["a.echo", "x.buffer_input"]:
-        assert sql(f"FROM {function}({JOINED}) ORDER BY n") == [(n,) for n in range(5000)]
+def test_a_join_is_taken_if_no_rows_flow(sql):
+    twice = f"(FROM {JOINED} WHERE n IN (FROM range(4000)))"
+    assert sql(f"FROM a.sum_columns({twice})") == [(sum(range(4000)),)]
+    assert sql(f"FROM a.echo((FROM {JOINED} WHERE n < 2048)) ORDER BY n") == [(n,) for n in range(2048)]
+
+
+@pytest.mark.parametrize("function", ["echo", "buffer_input"])
+def test_a_join_whose_rows_flow_needs_materializing_or_the_flag(sql, start_vgi, function):
+    rows, query = [(n,) for n in range(5000)], f"FROM x.{function}({JOINED}) ORDER BY n"
+    with pytest.raises(haybarn.Error, match=r"several_pipelines: .* materialize it first"):
+        sql(query)
+    assert sql(f"WITH t AS MATERIALIZED {JOINED} FROM x.{function}((FROM t)) ORDER BY n") == rows
+    with connect() as database:
+        attach(database, start_vgi("--airport-joins", binary="conformance-worker"), "x")
+        assert database.execute(query).fetchall() == rows
 
 
 def test_the_strict_catalog_says_to_materialize_a_join(sql):
@@ -467,29 +485,49 @@ def test_the_strict_catalog_refuses_a_table_of_several_pipelines(server, conform
                 database.execute(query).fetchall()
 
 
-def test_the_strict_catalog_loses_no_row_that_waited(sql):
+@pytest.mark.parametrize("threads", [1, 2, 8])
+@pytest.mark.parametrize("counts", [(2048, 2048), (6000, 10), (4096, 0), (0, 2048, 5)], ids=str)
+def test_a_union_gives_every_row_or_an_error(server, conformance_server, counts, threads):
+    table, rows = union(*counts), sum(counts)
+    with open_duckdb("httpfs", "airport", threads=threads) as database:
+        attach(database, server, "a")
+        attach(database, conformance_server, "x")
+        for call, right in 10 * [
+            (f"a.echo({table})", rows),
+            (f"x.repeat_inputs(2, {table})", 2 * rows),
+            (f"x.buffer_input({table})", rows),
+        ]:
+            try:
+                outcome = database.execute(f"SELECT count(*) FROM {call}").fetchone()[0]
+            except haybarn.Error as error:
+                outcome = str(error)
+            assert outcome == right or re.search("several_pipelines|already closed", str(outcome))
+
+
+def test_no_row_that_waited_is_lost(sql):
     # A row is left over from each of these 2,100 chunks, which is more than the last chunk holds.
     count = 2100 * 2048
-    assert sql(f"SELECT count(*), sum(n) FROM sa.echo({numbers(count)})") == [(count, sum(range(count)))]
-    assert sql(f"FROM sa.echo((FROM {numbers(10**12)} LIMIT 4096))") == [(n,) for n in range(4096)]
-    assert sql(f"FROM sa.echo({numbers(10**12)}) LIMIT 2 OFFSET 2047") == [(2047,), (2048,)]
+    assert sql(f"SELECT count(*), sum(n) FROM a.echo({numbers(count)})") == [(count, sum(range(count)))]
+    assert sql(f"FROM a.echo((FROM {numbers(10**12)} LIMIT 4096))") == [(n,) for n in range(4096)]
+    assert sql(f"FROM a.echo({numbers(10**12)}) LIMIT 2 OFFSET 2047") == [(2047,), (2048,)]
     mixed = "SELECT n, repeat('x', n % 50), [n, NULL], {'b': n % 3 = 0}, 'q'::ENUM('q') FROM " + numbers(5000)
-    assert sql(f"FROM sa.echo(({mixed}))") == sql(mixed)
+    assert sql(f"FROM a.echo(({mixed}))") == sql(mixed)
 
 
-def test_rows_wait_only_in_the_strict_catalog_and_up_to_a_limit(start_vgi):
+def test_rows_that_wait_past_the_limit_are_sent_unless_a_chunk_comes_twice(start_vgi):
     server = start_vgi("--max-joined-reply-bytes=1MiB", binary="conformance-worker")
-    query = f"SELECT count(*) FROM {{}}.repeat_inputs(10, {numbers(100_000)})"
     with connect() as database:
         attach(database, server, "x")
-        attach(database, server, "sx", "example_strict")
-        assert database.execute(query.format("x")).fetchall() == [(1_000_000,)]
-        with pytest.raises(haybarn.Error, match=r"reply_too_large: .*max_joined_reply_bytes = 1048576"):
-            database.execute(query.format("sx")).fetchall()
+        total = database.execute(f"SELECT count(*), sum(n) FROM x.repeat_inputs(10, {numbers(100_000)})")
+        assert total.fetchall() == [(1_000_000, 10 * sum(range(100_000)))]
+        assert len(database.execute(f"FROM x.repeat_inputs(50, {numbers(10**12)}) LIMIT 3").fetchall()) == 3
+        with pytest.raises(haybarn.Error, match=r"reply_too_large: .*max_joined_reply_bytes"):
+            database.execute("FROM x.repeat_inputs(10, (SELECT 1::BIGINT n FROM range(100_000)))").fetchall()
 
 
-def test_a_good_strict_query_logs_nothing(sql, capfd):
+def test_a_good_query_logs_nothing(sql, capfd):
     assert sql(f"FROM sa.sum_columns({numbers(3)})") == [(3,)]
+    assert sql(f"SELECT count(*) FROM x.buffer_input({numbers(5000)})") == [(5000,)]
     sql("SELECT 1")
     assert capfd.readouterr().err == ""
 

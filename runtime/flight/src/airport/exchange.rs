@@ -9,7 +9,9 @@ use futures::{Stream, StreamExt, stream};
 use serde::Deserialize;
 
 use super::output::Output;
+use super::resends::Resends;
 use super::turns::Turns;
+use super::validity::Validity;
 use super::{Airport, msgpack};
 use crate::service::{Messages, opening};
 use crate::wire::Reader;
@@ -34,16 +36,20 @@ impl Airport {
         let start = opening(&self.runtime, read_start(&mut reader, &mut decoder)).await?;
         let call = self.call(&start.descriptor, &start.preamble.parameters)?;
         let is_scalar = self.runtime.function(call.function())?[0].kind() == Kind::Scalar;
+        let (resends, mut chunks) = (Resends::default(), read_batches(reader, decoder).boxed());
+        if !is_scalar {
+            let resends = resends.clone();
+            chunks = chunks.map(move |chunk| resends.admit(chunk?)).boxed();
+        }
         // The half-close is the end. It also follows a LIMIT or a failure, but DuckDB then drops what finalize gives.
-        let inputs = Input::from_batches(read_batches(reader, decoder));
-        let replies = self.runtime.exchange(call, start.schema, inputs).await?;
+        let replies = self.runtime.exchange(call, start.schema, Input::from_batches(chunks)).await?;
 
         let (mut output, schema) = Output::whole(replies.schema())?;
-        let batches = match is_scalar {
-            true => replies.map(move |reply| output.write(&output.plain(&reply?.batch)?, &[])).boxed(),
-            false => {
-                Turns::messages(replies, output, self.is_strict, self.runtime.limits().max_joined_reply_bytes)
-            }
+        let batches = if is_scalar {
+            let mut validity = Validity::default();
+            replies.map(move |reply| output.write(&validity.pad(output.plain(&reply?.batch)?)?, &[])).boxed()
+        } else {
+            Turns::messages(&self, replies, output, resends)
         };
         Ok(stream::iter([Ok(schema)]).chain(batches).boxed())
     }

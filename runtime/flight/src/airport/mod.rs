@@ -11,8 +11,10 @@ mod filters;
 mod msgpack;
 mod offer;
 mod output;
+mod resends;
 mod scan;
 mod turns;
+mod validity;
 
 use std::sync::Arc;
 
@@ -23,6 +25,7 @@ use http::{HeaderMap, HeaderValue};
 use prost::Message;
 
 use self::binds::Binds;
+use self::turns::Guard;
 use crate::call::value;
 use crate::service::Messages;
 use crate::wire::Reader;
@@ -69,6 +72,7 @@ pub(crate) struct Airport {
     max_message_bytes: usize,
     catalog: Arc<Catalog>,
     is_strict: bool,
+    guard: Guard,
     trace_id: Option<HeaderValue>,
     schema_filter: Option<HeaderValue>,
 }
@@ -79,11 +83,17 @@ impl Airport {
         principal: String,
         max_message_bytes: usize,
         catalog: Arc<Catalog>,
+        allows_joins: bool,
         headers: &HeaderMap,
     ) -> Self {
         let [trace_id, schema_filter] = [TRACE_ID, SCHEMA_FILTER].map(|name| headers.get(name).cloned());
         let is_strict = headers.get(CATALOG).is_some_and(|name| name == catalog.strict_name.as_str());
-        Self { runtime, principal, max_message_bytes, catalog, is_strict, trace_id, schema_filter }
+        let guard = match (is_strict, allows_joins) {
+            (true, _) => Guard::Always,
+            (false, false) => Guard::IfRowsFlowed,
+            (false, true) => Guard::Never,
+        };
+        Self { runtime, principal, max_message_bytes, catalog, is_strict, guard, trace_id, schema_filter }
     }
 
     pub(crate) async fn answer(self, method: String, reader: Reader) -> Result<Messages> {

@@ -1,9 +1,10 @@
 //! The answers to a table: a turn for each batch, and a last one for the end.
 //!
-//! DuckDB runs the branches of a `UNION ALL` as pipelines side by side, and Airport gives them one stream. They can
-//! take each other's turns, or free each other's rows, and the server sees none of it. What it can do is fail each
-//! pipeline but the first that reads the end. A hash join has such a pipeline too, which does no harm, so only
-//! the strict catalog does that.
+//! DuckDB runs the branches of a `UNION ALL` as pipelines side by side, and Airport gives them one stream. A pipeline
+//! that finds a turn of several chunks under way reads from it and drops its own input, so a turn is one chunk and
+//! other rows wait for a later one. Each read also frees the rows of the read before, which another pipeline may still
+//! use. The server sees none of this. What it can do is fail a second pipeline that reads the end of the stream, and
+//! since a hash join has a harmless one, [`Guard`] says when.
 
 use std::collections::VecDeque;
 
@@ -15,10 +16,11 @@ use arrow_flight::FlightData;
 use flatbuffers::FlatBufferBuilder;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::Airport;
 use super::output::Output;
+use super::resends::Resends;
 use crate::service::Messages;
 use crate::wire::Outgoing;
-use crate::wire::status::exhausted;
 
 const CONTINUES: &[u8] = b"chunk_continues";
 const FINISHED: &[u8] = b"chunk_finished";
@@ -30,11 +32,26 @@ const TURN_ROWS: usize = 2047;
 const SEVERAL_PIPELINES: &str = "(this is no fault of compression) several_pipelines: the table has a union or \
      a join, which airport can mix up. materialize it first: with t as materialized (...) from f((from t))";
 
+/// When a second pipeline is refused.
+#[derive(Clone, Copy)]
+pub(super) enum Guard {
+    Always,
+    /// Unless all the rows went in the first chunk and the last. Then none was dropped, and only the last can be freed.
+    IfRowsFlowed,
+    Never,
+}
+
 pub(super) struct Turns {
     replies: Replies,
     output: Output,
-    is_strict: bool,
+    resends: Resends,
+    guard: Guard,
     max_waiting_bytes: usize,
+    /// Whether the turn under way has several chunks.
+    is_long: bool,
+    is_first: bool,
+    /// Whether rows went in a chunk other than the first and the last.
+    have_rows_flowed: bool,
     /// Rows that have not been sent, each batch with its size.
     waiting: VecDeque<(RecordBatch, usize)>,
     waiting_rows: usize,
@@ -43,18 +60,21 @@ pub(super) struct Turns {
 
 impl Turns {
     pub(super) fn messages(
+        airport: &Airport,
         replies: Replies,
         output: Output,
-        is_strict: bool,
-        max_waiting_bytes: usize,
+        resends: Resends,
     ) -> Messages {
-        let waiting = VecDeque::new();
         let turns = Self {
             replies,
             output,
-            is_strict,
-            max_waiting_bytes,
-            waiting,
+            resends,
+            guard: airport.guard,
+            max_waiting_bytes: airport.runtime.limits().max_joined_reply_bytes,
+            is_long: false,
+            is_first: true,
+            have_rows_flowed: false,
+            waiting: VecDeque::new(),
             waiting_rows: 0,
             waiting_bytes: 0,
         };
@@ -67,35 +87,17 @@ impl Turns {
         let Some(reply) = turns.replies.try_next().await? else {
             return Ok(Some((turns.end_last_turn()?, None)));
         };
-        let (batch, mut messages) = (turns.output.plain(&reply.batch)?, Vec::new());
-        // A pipeline that found a turn under way would take its end for the last, and never meet the refusal.
-        // So a strict turn is one chunk, and its other rows wait for later turns.
-        let is_one_chunk = turns.is_strict && !reply.is_final;
-        if is_one_chunk {
-            turns.check_room()?;
-        } else if batch.num_rows() > 0 {
-            messages = turns.send_waiting()?;
-        }
-        turns.keep(batch)?;
-        if !is_one_chunk && turns.waiting_rows > TURN_ROWS {
-            messages.extend(turns.send_waiting()?);
-        }
+        turns.keep(turns.output.plain(&reply.batch)?)?;
+        let must_send = reply.is_final || turns.is_long || turns.waiting_bytes > turns.max_waiting_bytes;
+        let mut messages = if must_send { turns.send_surplus()? } else { Vec::new() };
         if !reply.is_final && !reply.more {
+            if std::mem::take(&mut turns.is_long) {
+                turns.resends.watch_latest();
+            }
+            turns.have_rows_flowed |= !std::mem::take(&mut turns.is_first) && turns.waiting_rows > 0;
             messages.push(turns.end_turn()?);
         }
         Ok(Some((messages, Some(turns))))
-    }
-
-    fn check_room(&self) -> Result<()> {
-        let limit = self.max_waiting_bytes;
-        if self.waiting_bytes <= limit {
-            return Ok(());
-        }
-        let problem = format!(
-            "the strict catalog answers a batch with at most {TURN_ROWS} rows, and the rows that wait are past \
-             the limit max_joined_reply_bytes = {limit}"
-        );
-        Err(exhausted("reply_too_large", problem))
     }
 
     fn keep(&mut self, batch: RecordBatch) -> Result<()> {
@@ -109,8 +111,12 @@ impl Turns {
         Ok(())
     }
 
-    /// Sends all that waits, and the turn goes on.
-    fn send_waiting(&mut self) -> Result<Vec<Outgoing>> {
+    /// Sends all that waits, unless the end of the turn can hold it.
+    fn send_surplus(&mut self) -> Result<Vec<Outgoing>> {
+        if self.waiting_rows <= TURN_ROWS {
+            return Ok(Vec::new());
+        }
+        (self.is_long, self.have_rows_flowed) = (true, true);
         (self.waiting_rows, self.waiting_bytes) = (0, 0);
         self.waiting.drain(..).map(|(batch, _)| self.output.write(&batch, CONTINUES)).collect()
     }
@@ -136,9 +142,14 @@ impl Turns {
 
     /// A pipeline reads nothing after the last turn, not even an error. So that ends only once the work has succeeded.
     fn end_last_turn(&mut self) -> Result<Vec<Outgoing>> {
-        let mut messages = if self.waiting_rows > TURN_ROWS { self.send_waiting()? } else { Vec::new() };
+        let mut messages = self.send_surplus()?;
         messages.push(self.end_turn()?);
-        if self.is_strict {
+        let is_guarded = match self.guard {
+            Guard::Always => true,
+            Guard::IfRowsFlowed => self.have_rows_flowed,
+            Guard::Never => false,
+        };
+        if is_guarded {
             messages.push(unreadable(SEVERAL_PIPELINES)?);
         }
         Ok(messages)

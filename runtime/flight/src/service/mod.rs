@@ -48,6 +48,7 @@ type Trace = Arc<dyn Fn(&Parts) -> Span + Send + Sync>;
 pub struct FlightService {
     runtime: Runtime,
     catalog: Arc<Catalog>,
+    allows_airport_joins: bool,
     max_message_bytes: usize,
     keepalive: Duration,
     authenticate: Option<Authenticate>,
@@ -63,6 +64,7 @@ impl FlightService {
         Self {
             runtime,
             catalog: Catalog::new("anabranch"),
+            allows_airport_joins: false,
             max_message_bytes: Self::DEFAULT_MAX_MESSAGE_BYTES,
             keepalive: http2::KEEPALIVE,
             authenticate: None,
@@ -75,6 +77,14 @@ impl FlightService {
     #[must_use]
     pub fn catalog(mut self, name: impl Into<String>) -> Self {
         self.catalog = Catalog::new(name);
+        self
+    }
+
+    /// Lets Airport pass a join as the table of any function. A `UNION ALL` looks the same to the server, and can
+    /// then give wrong rows. The strict catalog still refuses both.
+    #[must_use]
+    pub fn allow_airport_joins(mut self, allow: bool) -> Self {
+        self.allows_airport_joins = allow;
         self
     }
 
@@ -146,8 +156,14 @@ impl FlightService {
         let method = head.uri.path().rsplit('/').next().unwrap_or_default();
         let (runtime, max_message_bytes) = (self.runtime.clone(), self.max_message_bytes);
         if airport::is_spoken(&head.headers) {
-            let airport =
-                Airport::new(runtime, principal, max_message_bytes, self.catalog.clone(), &head.headers);
+            let airport = Airport::new(
+                runtime,
+                principal,
+                max_message_bytes,
+                self.catalog.clone(),
+                self.allows_airport_joins,
+                &head.headers,
+            );
             return respond(airport.answer(method.to_owned(), reader));
         }
         let native = Native::new(runtime, principal, max_message_bytes);

@@ -40,6 +40,10 @@ pub(super) struct Listeners {
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
 
+    /// Lets Airport pass a join as the table of any function, and so a UNION ALL too, which can give wrong rows
+    #[arg(long)]
+    pub airport_joins: bool,
+
     /// Counts every buffering and aggregate call over HTTP, so that equal batches are accepted, and a request
     /// that is repeated counts twice
     #[arg(long)]

@@ -72,6 +72,7 @@ fn services(
 ) -> anyhow::Result<(FlightService, VgiService)> {
     let mut flight = FlightService::new(life.runtime.clone())
         .catalog(&catalog)
+        .allow_airport_joins(listeners.airport_joins)
         .max_message_bytes(settings.max_message_bytes)
         .keepalive(listeners.keepalive)
         .trace(request_span);
