@@ -15,6 +15,7 @@ from ._connection import Connection
 from ._execution import Execution, join_outputs
 from ._functions import Function
 from ._input import Data, Input, slices
+from ._places import Places
 from ._reader import Reader
 from ._request import Arguments, Options, Request, Secret, encode_secrets
 
@@ -77,7 +78,11 @@ class Client:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._takes_input: set[str] = set()
+        self._overloads: dict[str, list[Function]] = {}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        # A client that version 0.1.0 pickled lacks this.
+        self.__dict__.update({"_overloads": {}, **state})
 
     def functions(self, name: str | None = None) -> list[Function]:
         """Lists each overload of every function, or of the one with this name."""
@@ -91,8 +96,9 @@ class Client:
         If `data` raises, the call is cancelled and the reader raises that exception. A call is never retried.
         """
         request = Request(function, arguments, options)
-        self._refuse_scan(function)
-        return self._connection.exchange({"call": request.call}, Input(data))
+        places, source = self._places(function, request), Input(data)
+        places.check(source.schema)
+        return self._connection.exchange({"call": request.call}, source)
 
     def scan(self, function: str, arguments: Arguments = None, **options: Unpack[Options]) -> Reader:
         """Reads a table function on one stream, in order."""
@@ -101,21 +107,24 @@ class Client:
     def open(self, function: str, arguments: Arguments = None, **options: Unpack[Options]) -> Execution:
         """Opens a fan-out, whose partitions can run in any thread, process or machine."""
         request = Request(function, arguments, options)
-        self._refuse_scan(function)
+        places = self._places(function, request)
         # If an answer is lost, the execution that it named expires.
         opened = self._connection.retrying(lambda: self._connection.action("open", request.call))
-        return Execution(self._connection, opened["execution_id"], request.secrets)
+        return Execution(self._connection, opened["execution_id"], request.secrets, places)
 
     def attach(self, execution_id: str, *, secrets: Sequence[Secret] | None = None) -> Execution:
         """A handle on an execution that is open already. The server keeps no secrets, so give them again."""
-        return Execution(self._connection, execution_id, encode_secrets(secrets))
+        return Execution(self._connection, execution_id, encode_secrets(secrets), Places())
 
-    def _refuse_scan(self, function: str) -> None:
-        """The server would ignore the input, and may end the call while it is still being sent."""
-        if function not in self._takes_input:
-            if any(overload.kind == "table" for overload in self.functions(function)):
+    def _places(self, function: str, request: Request) -> Places:
+        """Where a function takes its input. The server is asked once for each function."""
+        if function not in self._overloads:
+            overloads = self.functions(function)
+            # The server would ignore a scan's input, and may end the call while it is still being sent.
+            if any(overload.kind == "table" for overload in overloads):
                 raise ValueError(f"{function!r} is a table function, and takes no input; read it with scan()")
-            self._takes_input.add(function)
+            self._overloads[function] = overloads
+        return Places(self._overloads[function], request.group_by)
 
     def fan_out(
         self,

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from ._connection import Connection
 from ._errors import Error
-from ._input import Data, Input, Partition, rereadable
+from ._input import Data, Input, Partition, holds_its_rows, rereadable
+from ._places import Places
 
 
 class Execution:
@@ -19,10 +20,18 @@ class Execution:
     Threads can share it, and it can be pickled for other processes. A pickle holds the credentials.
     """
 
-    def __init__(self, connection: Connection, execution_id: str, secrets: Sequence[object]) -> None:
+    def __init__(
+        self, connection: Connection, execution_id: str, secrets: Sequence[object], places: Places
+    ) -> None:
         self._connection = connection
         self._id = execution_id
         self._secrets = secrets
+        self._places = places
+        self._had_rows: set[int] = set()
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        # A handle that version 0.1.0 pickled lacks these two.
+        self.__dict__.update({"_places": Places(), "_had_rows": set(), **state})
 
     @property
     def id(self) -> str:
@@ -34,17 +43,26 @@ class Execution:
 
         A partition counts once, however often it is run. After an `UnavailableError` it is run again if
         `data` can be read again: a table, a batch, a list of batches, a pandas or Polars frame, a DuckDB
-        relation, or a function that returns the data afresh.
+        relation, or a function that returns the data afresh. A reader or iterator that an earlier run has
+        read from raises `ValueError`.
         """
         return self._run(partition, data)[0]
 
     def _run(self, partition: int, data: Partition) -> tuple[pa.Table, int]:
         """The output, and the number of input rows."""
-        request = {"substream": self._reference(id=operator.index(partition))}
+        number = operator.index(partition)
+        request = {"substream": self._reference(id=number)}
+        # A new generator or query can hide a source that is used up, and would replace the rows with none.
+        may_be_spent = not holds_its_rows(data)
 
         def attempt(data: Data) -> tuple[pa.Table, int]:
-            source = Input(data)
-            return self._connection.exchange(request, source).read_all(), source.rows
+            source = Input(data, had_rows=may_be_spent and number in self._had_rows)
+            self._places.check(source.schema)
+            try:
+                return self._connection.exchange(request, source).read_all(), source.rows
+            finally:
+                if source.rows:
+                    self._had_rows.add(number)
 
         if read := rereadable(data):
             return self._connection.retrying(lambda: attempt(read()))

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from ._spent import list_whole
 from ._values import encode_row, one_value
 
 Condition: TypeAlias = tuple[str, str, object]
@@ -69,7 +70,7 @@ def _node(condition: Condition, values: list[pa.Array[Any]]) -> _Node:
     if operator in ("in", "not in"):
         if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
             raise TypeError(f"in the filter on {name!r}, {operator!r} needs a list of values")
-        members = {"kind": "literal", "value_ref": reference(list(value))}
+        members = {"kind": "literal", "value_ref": reference(list_whole(value))}
         return {"node": "in", "expression": column, "set": members, "negated": operator == "not in"}
     literal = {"node": "literal", "value_ref": reference(value)}
     if operator in _CALLS:

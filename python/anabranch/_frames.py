@@ -11,6 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from ._objects import whole_column
+
 
 def frame_schema(meta: Any, types: Mapping[str, pa.DataType]) -> pa.Schema:
     """The schema for frames like the empty `meta`. As in Dask, a column of objects is taken for text."""
@@ -49,9 +51,7 @@ def conform(partition: Any, schema: pa.Schema) -> pa.Table:
 def _convert(column: Any, kind: Any) -> Any:
     if column.dtype == object and pa.types.is_nested(kind):
         return _unchanged(column, pa.array(column, kind, from_pandas=True))
-    array: Any = pa.array(column, from_pandas=True)
-    if column.dtype == object and (pa.types.is_timestamp(array.type) or pa.types.is_duration(array.type)):
-        array = _unchanged(column, array)
+    array = whole_column(column, pa.array(column, from_pandas=True))
     if array.type != kind:
         array = _decoded(array)
     if array.type == kind:

@@ -21,6 +21,8 @@ class Parameter:
     """Whether it comes from the input, and not from `arguments`."""
     default: str | None = None
     """Its default as text, if it has one."""
+    varargs: bool = False
+    """Whether it takes any number of columns or values."""
 
 
 @dataclass(frozen=True, kw_only=True)

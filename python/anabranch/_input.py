@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, product
 from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
+from ._objects import whole_column
 from ._reader import Reader
+from ._spent import read_whole
 
 # Far below a server's default limit on a message, and enough to make the cost of each one small.
 _BATCH_BYTES = 2 << 20
@@ -28,18 +30,20 @@ Partition: TypeAlias = Data | Callable[[], Data]
 class Input:
     """One reading of some data. It has no schema if it is an iterable with no batches."""
 
-    def __init__(self, data: Data) -> None:
-        source: Any = _as_table(data)
-        if isinstance(source, pa.Table):
-            source = source.to_reader()
-        elif hasattr(source, "__arrow_c_stream__") and not isinstance(source, Reader | pa.RecordBatchReader):
-            source = pa.RecordBatchReader.from_stream(source)
-        elif isinstance(source, str | bytes | dict) or not isinstance(source, Iterable):
-            raise TypeError(f"the input must be Arrow data or a data frame, not a {type(source).__name__}")
-        batches = source._hand_over() if isinstance(source, Reader) else source
+    def __init__(self, data: Data, *, had_rows: bool = False) -> None:
+        """`had_rows` says that an earlier reading found rows, so that finding none is an error."""
+        data = _as_table(data)
+        source = _opened(data)
+        if isinstance(source, Reader):
+            batches = source._hand_over()
+        elif isinstance(data, pa.Table):
+            batches = iter(source)
+        else:
+            batches = read_whole(data, source, lambda: _opened(data))
         self._batches: Iterator[pa.RecordBatch] = map(_checked, batches)
         self.schema: pa.Schema | None = None
         self.rows = 0
+        self._had_rows = had_rows
         if isinstance(source, Reader | pa.RecordBatchReader):
             self.schema = source.schema
         elif (first := next(self._batches, None)) is not None:
@@ -53,6 +57,29 @@ class Input:
                 raise ValueError(f"the input's schema changed from\n{self.schema}\nto\n{batch.schema}")
             self.rows += batch.num_rows
             yield from _cut(batch)
+        if self._had_rows and not self.rows:
+            raise ValueError(
+                "the partition had rows in an earlier run, and has none now: its source is used up"
+            )
+
+
+def _opened(data: Any) -> Any:
+    """Something to iterate over for the batches."""
+    if isinstance(data, pa.Table):
+        return data.to_reader()
+    if hasattr(data, "__arrow_c_stream__") and not isinstance(data, Reader | pa.RecordBatchReader):
+        return pa.RecordBatchReader.from_stream(data)
+    if isinstance(data, str | bytes | dict) or not isinstance(data, Iterable):
+        raise TypeError(f"the input must be Arrow data or a data frame, not a {type(data).__name__}")
+    return data
+
+
+def holds_its_rows(partition: Partition) -> bool:
+    """Whether the rows are in memory, so that no reading can use them up."""
+    is_frame = any(
+        _is_from(partition, *each) for each in product(["pandas", "polars"], ["DataFrame", "Series"])
+    )
+    return is_frame or isinstance(partition, pa.Table | pa.RecordBatch | list | tuple)
 
 
 def rereadable(partition: Partition) -> Callable[[], Data] | None:
@@ -81,13 +108,30 @@ def _as_table(data: Any) -> Any:
     if _is_from(data, "pandas", "Series") or _is_from(data, "polars", "Series"):
         data = data.to_frame()
     if _is_from(data, "pandas", "DataFrame"):
-        # pandas would export the index of a filtered frame as one more column.
-        return pa.Table.from_pandas(data, preserve_index=False)
+        return _from_pandas(data)
     # DuckDB ends a stream early, with no error, once its connection starts another query. That could be the
     # one that reads our output. Its builds have several module names.
-    if _is_from(data, "polars", "DataFrame") or type(data).__name__ == "DuckDBPyRelation":
+    if type(data).__name__ == "DuckDBPyRelation":
+        # Without `execute`, a relation that was fetched from would give only some of its other rows.
+        return pa.RecordBatchReader.from_stream(data.execute()).read_all()
+    if _is_from(data, "polars", "DataFrame"):
         return pa.RecordBatchReader.from_stream(data).read_all()
     return pa.Table.from_batches([data]) if isinstance(data, pa.RecordBatch) else data
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    # pandas would export the index of a filtered frame as one more column.
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    for index, (field, dtype) in enumerate(zip(table.schema, frame.dtypes, strict=True)):
+        if dtype.kind != "O":
+            continue
+        try:
+            column = whole_column(frame.iloc[:, index], table.column(index))
+        except (pa.ArrowException, ValueError, OverflowError) as error:
+            raise ValueError(f"no Arrow type holds the column {field.name!r} unchanged: {error}") from None
+        if column.type != field.type:
+            table = table.set_column(index, field.with_type(column.type), column)
+    return table
 
 
 def _is_from(data: object, module: str, name: str) -> bool:

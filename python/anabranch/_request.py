@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TypeAlias, TypedDict
 
 from ._filters import Filters, encode_filters
+from ._spent import list_whole
 from ._values import encode_values
 
 Arguments: TypeAlias = Mapping[str, object] | Sequence[object] | None
@@ -58,16 +59,17 @@ class Request:
             raise TypeError(
                 f"`filters` is a list of (column, operator, value), not a {type(filters).__name__}"
             )
-        if columns is not None and not _names(columns):
+        kept, self.group_by = _names(columns), _names(options.get("group_by"))
+        if columns is not None and not kept:
             raise ValueError("`columns` is empty; leave it out to keep them all")
         self.secrets = encode_secrets(options.get("secrets"))
         self.call = {
             "function": function,
             "arrow_arguments": encode_values("argument", _named(arguments)),
             "arrow_settings": encode_values("setting", (options.get("settings") or {}).items()),
-            "columns": _names(columns),
+            "columns": kept,
             "filters": encode_filters(filters) if filters else "",
-            "group_by": _names(options.get("group_by")),
+            "group_by": self.group_by,
             "parent_row": options.get("parent_row", False),
             "max_workers": options.get("max_workers"),
             "secrets": self.secrets,
@@ -83,11 +85,13 @@ def _named(arguments: Arguments) -> list[tuple[str, object]]:
 
 
 def _names(names: str | Sequence[str] | None) -> list[str]:
-    return [] if names is None else [names] if isinstance(names, str) else list(names)
+    if names is None or isinstance(names, str):
+        return [] if names is None else [names]
+    return list_whole(names)
 
 
 def encode_secrets(secrets: Sequence[Secret] | None) -> list[dict[str, object]]:
-    return [_encode_secret(secret) for secret in secrets or []]
+    return [_encode_secret(secret) for secret in list_whole(secrets or [])]
 
 
 def _encode_secret(secret: Secret) -> dict[str, object]:

@@ -41,11 +41,13 @@ def map(
     overloads = client.functions(function)
     if any(overload.has_finalize for overload in overloads):
         raise ValueError(f"{function!r} has a finalize, which must see all the partitions; use reduce()")
-    client._refuse_scan(function)
+    request = Request(function, arguments, options)
+    places = client._places(function, request)
     frame = _as_frame(frame)
     keeps_index = all(overload.kind == "scalar" for overload in overloads)
     schema = frame_schema(frame._meta, types or {})
-    mapper = _Mapper(client, Request(function, arguments, options), schema, keeps_index)
+    places.check(schema)
+    mapper = _Mapper(client, request, schema, keeps_index)
     mapped = frame.map_partitions(mapper, meta=mapper(frame._meta), enforce_metadata=False)
     return mapped if keeps_index else mapped.clear_divisions()
 
@@ -69,6 +71,8 @@ def reduce(
     schema = frame_schema(frame._meta, types or {})
     partitions = frame.to_delayed()
     with client.open(function, arguments, **options) as execution:
+        # A worker's warning would not reach the caller.
+        execution._places.check(schema)
         run = delayed(_run_partition, pure=False)
         outputs = compute(*(run(execution, schema, *each) for each in enumerate(partitions)))
         return join_outputs([*outputs, execution.finalize(len(partitions))])

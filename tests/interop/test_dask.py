@@ -131,7 +131,6 @@ def test_drift_that_would_change_a_value_is_an_error(client, dtype, values):
         (pa.list_(pa.string()), ["ab"], "ab"),
         (pa.struct({"a": pa.int64(), "b": pa.int64()}), {"a": 1}, {"a": 1, "c": 2}),
         (pa.map_(pa.string(), pa.int64()), {"a": 1}, {"a": 1.5}),
-        (pa.timestamp("ns"), pd.Timestamp(1000), pd.Timestamp(1001)),
     ],
 )
 def test_objects_that_would_change_are_an_error(client, kind, fits, changes):
@@ -144,6 +143,27 @@ def test_objects_that_would_change_are_an_error(client, kind, fits, changes):
     assert pa.array(echo(fits)["x"]).to_pylist() == pa.array([fits, None], kind).to_pylist()
     with pytest.raises(ValueError, match="would change"):
         echo(changes)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"), [(pa.timestamp, pd.Timestamp(1001)), (pa.duration, pd.Timedelta(1001))]
+)
+def test_objects_keep_their_nanoseconds_or_are_an_error(client, kind, value):
+    column = pd.DataFrame({"x": pd.Series([value], dtype=object)})
+    frame = frame_of(column.iloc[:0], column)
+    assert anabranch.dask.map(client, "echo", frame, types={"x": kind("ns")}).compute()["x"].tolist() == [
+        value
+    ]
+    with pytest.raises(ValueError, match="does not fit"):
+        anabranch.dask.map(client, "echo", frame, types={"x": kind("us")}).compute()
+
+
+def test_a_column_out_of_place_is_a_warning_before_any_row_is_sent(conformance_server):
+    client = anabranch.connect(conformance_server.listeners["flight"])
+    first, second = (each.name for each in client.functions("quotient")[0].parameters)
+    swapped = pd.DataFrame({second: [2], first: [6]})
+    with pytest.warns(UserWarning, match=f"the column {second!r} as its parameter {first!r}"):
+        anabranch.dask.map(client, "quotient", frame_of(swapped.iloc[:0], swapped))
 
 
 def test_types_name_what_object_columns_hold(client):
