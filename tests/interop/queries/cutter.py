@@ -1,10 +1,14 @@
 """A proxy that counts the places at which it could cut a connection, and cuts at the one that it is told."""
 
-import struct
+import io
 import threading
 from collections import Counter
 
 from proxy import Proxy
+
+from .framing import arrow_messages, http2_frames, http_replies
+
+BUFFER_BYTES = 1 << 18
 
 
 class Cutter(Proxy):
@@ -21,9 +25,9 @@ class Cutter(Proxy):
         with self.lock:
             self.place, self.index, self.reset = place, index, reset
             self.passed = Counter()
-            self.has_struck = False
+            self.has_struck = self.is_unguarded = False
 
-    def room(self, place, count=1):
+    def count(self, place, count):
         """Counts places. If the cut is among them, gives how many come before it."""
         with self.lock:
             before = self.index - self.passed[place]
@@ -34,70 +38,48 @@ class Cutter(Proxy):
         return None
 
     def forward_requests(self, link):
-        while data := link.near.recv(1 << 18):
+        while data := link.near.recv(BUFFER_BYTES):
             link.awaits_reply = True
-            if not self.send(link, link.far, data, self.room("request byte", len(data))):
-                return
+            at = self.count("request byte", len(data))
+            link.far.sendall(data[:at])
+            if at is not None:
+                return link.cut(self.reset)
 
     def forward_replies(self, link):
-        with link.far.makefile("rb") as replies:
-            for data, starts_message in self.split(replies):
-                starts_reply, link.awaits_reply = link.awaits_reply, False
-                cuts = [
-                    self.room("reply", starts_reply),
-                    self.room("message", starts_message),
-                    self.room("reply byte", len(data)),
-                ]
-                if not self.send(link, link.near, data, next((at for at in cuts if at is not None), None)):
-                    return
-
-    def send(self, link, sink, data, cut_at):
-        sink.sendall(data[:cut_at])
-        if cut_at is not None:
-            link.cut(self.reset)
-        return cut_at is None
+        replies = Replies(link)
+        for data, starts_message in self.split(io.BufferedReader(replies, BUFFER_BYTES)):
+            starts_reply, replies.is_new = replies.is_new, False
+            places = {"reply": starts_reply, "message": starts_message, "reply byte": len(data)}
+            cuts = [at for place, count in places.items() if (at := self.count(place, count)) is not None]
+            replies.unsent += data[: min(cuts, default=None)]
+            if cuts:
+                # On a socket, the `vgi` extension takes a close outside a message's body for the end of the
+                # data. A server can choose to pause inside a body, but every reply has headers to cut in.
+                is_at_pause = starts_reply and cuts == [0]
+                self.is_unguarded = self.split is arrow_messages and starts_message and not is_at_pause
+                replies.forward()
+                return link.cut(self.reset)
+        replies.forward()
 
 
-# Each of these gives a stream in pieces, and says of each whether a message starts with it.
+class Replies(io.RawIOBase):
+    """Reads from the server. What it got in one piece is forwarded in one, so the proxy adds no pause."""
 
+    def __init__(self, link):
+        self.link, self.unsent = link, bytearray()
+        # Whether the next byte is the first since a request.
+        self.is_new = False
 
-def arrow_messages(stream):
-    while prefix := stream.read(8):
-        size = int.from_bytes(prefix[4:], "little")
-        header = stream.read(size)
-        yield prefix + header, True
-        if 0 < size == len(header):
-            yield from pieces(stream, body_length(header))
+    def readable(self):
+        return True
 
+    def readinto(self, buffer):
+        self.forward()
+        size = self.link.far.recv_into(buffer)
+        self.is_new, self.link.awaits_reply = self.link.awaits_reply, False
+        return size
 
-def body_length(header):
-    """Reads the fourth field of the flatbuffer `Message`, which is left out if it is 0."""
-    [table] = struct.unpack_from("<I", header)
-    fields = table - struct.unpack_from("<i", header, table)[0]
-    [size] = struct.unpack_from("<H", header, fields)
-    offset = struct.unpack_from("<H", header, fields + 10)[0] if size > 10 else 0
-    return struct.unpack_from("<q", header, table + offset)[0] if offset else 0
-
-
-def http2_frames(stream):
-    while header := stream.read(9):
-        yield header, True
-        yield from pieces(stream, int.from_bytes(header[:3], "big"))
-
-
-def http_replies(stream):
-    """The head of a reply is one message, and its body another."""
-    while head := stream.readline():
-        while not head.endswith(b"\r\n\r\n") and (line := stream.readline()):
-            head += line
-        yield head, True
-        length = head.lower().partition(b"\ncontent-length:")[2].split(maxsplit=1)
-        if length and (body := stream.read(int(length[0]))):
-            yield body, True
-
-
-def pieces(stream, size):
-    """Gives bytes as they arrive, because a server may hold back the end of a message."""
-    while size and (data := stream.read1(size)):
-        size -= len(data)
-        yield data, False
+    def forward(self):
+        if self.unsent:
+            self.link.near.sendall(self.unsent)
+            self.unsent.clear()

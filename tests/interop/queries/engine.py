@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import haybarn
 from conftest import open_duckdb
@@ -62,18 +61,6 @@ class Engine:
             return self.process.is_alive() and not isinstance(self.run(["SELECT 1"])[0], str)
         except EngineLostError:
             return False
-
-    def children(self):
-        """The processes that DuckDB started."""
-        pids = []
-        for path in Path("/proc").glob("[0-9]*/stat"):
-            try:
-                state, parent, *_ = path.read_text().rpartition(")")[2].split()
-            except OSError:
-                continue
-            if int(parent) == self.process.pid and state != "Z":
-                pids.append(int(path.parent.name))
-        return pids
 
     def close(self):
         self.process.kill()

@@ -1,9 +1,17 @@
-"""The faults. Each runs a query while it strikes, and gives the outcomes and whether it did strike.
+"""The faults. Each runs a query, and tries to strike it.
 
 The query has just run without a fault, which shows how long it takes and how much it sends.
 """
 
 from functools import partial
+from typing import NamedTuple
+
+
+class Attempt(NamedTuple):
+    outcomes: list
+    has_struck: bool
+    # Whether it struck where no server can keep DuckDB from taking it for the end of the data.
+    is_unguarded: bool = False
 
 
 def panic(rig, query, rng, _seconds):
@@ -12,20 +20,20 @@ def panic(rig, query, rng, _seconds):
 
     before = plan(rng.choice([2, 3, 5]))
     outcomes = rig.engine.run(query.ours, query.settings)
-    return outcomes, plan(0) > before
+    return Attempt(outcomes, plan(0) > before)
 
 
 def cut(place, rig, query, rng, _seconds, reset):
     cutters = list(rig.cutters.values())
     places = [(cutter, cutter.passed[place]) for cutter in cutters if cutter.passed[place]]
     if not places:
-        return [], False
+        return Attempt([], has_struck=False)
     cutter, count = rng.choice(places)
     cutter.aim(place, rng.randrange(count), reset)
     outcomes = rig.engine.run(query.ours, query.settings)
-    has_struck = cutter.has_struck
+    attempt = Attempt(outcomes, cutter.has_struck, cutter.is_unguarded)
     cutter.aim(None)
-    return outcomes, has_struck
+    return attempt
 
 
 def kill_server(rig, query, rng, seconds):
@@ -35,13 +43,13 @@ def kill_server(rig, query, rng, seconds):
     is_running = not rig.engine.is_done(rng.uniform(0, seconds))
     if is_running:
         rig.servers[alias].restart()
-    return rig.engine.receive(), is_running
+    return Attempt(rig.engine.receive(), is_running)
 
 
 def kill_relays(rig, query, rng, seconds):
     rig.engine.send(query.ours, query.settings)
     has_struck = not rig.engine.is_done(rng.uniform(0, seconds)) and rig.kill_relays()
-    return rig.engine.receive(), has_struck
+    return Attempt(rig.engine.receive(), has_struck)
 
 
 PLACES = {

@@ -47,16 +47,30 @@ def draw(rng, is_airport, calling=""):
             return query
 
 
+def draw_crowd(rng):
+    """A query that `draw` seldom gives, because it is slow: see `Relations.crowd`."""
+    while "ORDER BY" not in (sql := Relations(rng, False, False).crowd().sql):
+        pass
+    threads = rng.choice([2, 2, 3, 4])
+    sql = stored(sql)
+    return Query(threads, [f"SET threads = {threads}"], [ours(sql)], [plain(sql)], set())
+
+
+def stored(sql):
+    """DuckDB fills a table on all its threads, whereas it may stream a result from one."""
+    return f"CREATE TEMP TABLE result AS {sql}; FROM result"
+
+
 def any_query(rng, is_airport):
-    form = rng.choice(["select"] * 6 + ["stored"] * 2 + ["prepared", "prepared with a parameter"])
+    form = rng.choice(["select"] * 11 + ["stored"] * 3 + ["prepared", "prepared with a parameter"])
     relations = Relations(rng, is_airport, form == "prepared with a parameter")
-    relation = relations.relation(rng.choice([1, 1, 2, 2, 2, 3, 3, 4]))
+    relation = relations.relation(rng.choice([1, 1, 1, 1, 2, 2, 2, 3, 4]))
     columns = rng.choice(["*"] * 6 + ["v", "s, k", "count(*)", "DISTINCT k"])
     sql = f"SELECT {columns} FROM {relation}"
     if form == "select":
         statements = [sql]
     elif form == "stored":
-        statements = [f"CREATE TEMP TABLE result AS {sql}; FROM result"]
+        statements = [stored(sql)]
     else:
         executions = [f"EXECUTE q({n})" if "$1" in sql else "EXECUTE q" for n in (3, 2048, 3)]
         statements = [f"PREPARE q AS {sql}; {executions[0]}", *executions[1:]]

@@ -12,8 +12,6 @@ from .tables import SIZES
 
 # A relation that could grow past this is made smaller first.
 MOST_ROWS = 20_000
-# DuckDB makes several calls for each group of an ordered aggregate, and for each row of some windows.
-FEW_CALLS = 60
 TEXTS = "['1', '', NULL, 'é1', 'longer than a string that is inlined', '10']"
 
 
@@ -21,7 +19,7 @@ TEXTS = "['1', '', NULL, 'é1', 'longer than a string that is inlined', '10']"
 class Relation:
     sql: str
     most_rows: int
-    # Whether it holds a union or an outer join, which DuckDB may run as several pipelines.
+    # Whether it holds a union or a join, which DuckDB may run as several pipelines.
     has_parts: bool = False
 
     def __str__(self):
@@ -55,7 +53,7 @@ class Relations(Expressions):
     def unary(self, source):
         operators = [self.project, self.filter, self.limit, self.summary, self.passed, self.passed]
         if not self.is_airport:
-            operators += [self.lateral, self.lateral, self.grouped, self.grouped, self.grouped, self.window]
+            operators += [self.lateral, self.lateral, self.grouped, self.grouped, self.window]
         return self.pick(*operators)(source)
 
     def binary(self, left, right):
@@ -180,8 +178,9 @@ class Relations(Expressions):
         sets = self.pick(
             *["g"] * 5, "g, h", "ROLLUP (g, h)", "CUBE (g, h)", "GROUPING SETS ((g), (h), ())", "()"
         )
-        if ordered and source.most_rows > FEW_CALLS and not self.chance(0.02):
-            key = f"{key} % 7"
+        # An ORDER BY inside an aggregate costs calls for each group.
+        if ordered and not self.chance(0.02 if source.most_rows <= 6000 else 0):
+            key = f"{key} % 4"
         first, second = self.aggregate(ordered), self.aggregate(ordered and self.chance(0.5))
         v, s = (
             first,
@@ -194,9 +193,17 @@ class Relations(Expressions):
         most_rows = 1 if sets == "()" else source.most_rows if sets == "g" else 2 * source.most_rows + 4
         return source.then(f"FROM ({sql}) t(k, v, s)", most_rows)
 
+    def crowd(self):
+        """Thousands of groups of an ordered aggregate, which DuckDB's threads fill and destroy one by one."""
+        size = self.pick(4096, 6000)
+        source = f"(SELECT {number(f'n % {size // 3}')} k, n v, n::VARCHAR s FROM t{size})"
+        value = self.aggregate(ordered=True)
+        return Relation(f"SELECT k, {value} AS v, 'crowd' s FROM {source} GROUP BY k", size)
+
     def window(self, source):
         ordered = self.chance(0.15)
-        source = self.at_most(FEW_CALLS if ordered else 6000, source)
+        # An ORDER BY or a DISTINCT inside a window's aggregate costs calls for each row.
+        source = self.at_most(60 if ordered else 6000, source)
         partition = self.pick("", "PARTITION BY k % 3 ", "PARTITION BY k " * (source.most_rows <= 300))
         frame = self.pick(
             "",
@@ -208,7 +215,7 @@ class Relations(Expressions):
             "ORDER BY v RANGE BETWEEN 3 PRECEDING AND CURRENT ROW",
             "ORDER BY k GROUPS BETWEEN 1 PRECEDING AND 1 FOLLOWING EXCLUDE TIES",
         )
-        value = self.aggregate(ordered, f" OVER ({partition}{frame})", source.most_rows <= 300)
+        value = self.aggregate(ordered, f" OVER ({partition}{frame})", source.most_rows <= 60)
         return source.then(f"FROM (SELECT k, {value}, s FROM {source}) t(k, v, s)")
 
     # Operators on two relations
@@ -225,8 +232,7 @@ class Relations(Expressions):
         columns = "coalesce(l.k, r.k) k, coalesce(l.v, 7) - coalesce(r.v, 0) v, coalesce(r.s, l.s) s"
         if kind in ("SEMI ", "ANTI "):
             columns, most_rows = "l.*", left.most_rows
-        has_parts = left.has_parts or right.has_parts or kind != ""
-        return Relation(f"SELECT {columns} FROM {left} l {kind}JOIN {right} r ON {on}", most_rows, has_parts)
+        return Relation(f"SELECT {columns} FROM {left} l {kind}JOIN {right} r ON {on}", most_rows, True)
 
     def set_operation(self, left, right):
         operation = self.pick(*["UNION ALL"] * 5, "UNION", "EXCEPT ALL", "INTERSECT")

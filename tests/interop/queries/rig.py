@@ -10,7 +10,8 @@ from conftest import CATALOGS
 from . import tables
 from .cutter import Cutter
 from .engine import WATCHDOG_SECONDS, Engine
-from .servers import LISTENERS, Launched, Served, kill
+from .processes import descendants, kill
+from .servers import LISTENERS, Launched, Served
 
 TRANSPORTS = ["stdio", "launch", "unix", "tcp", "http", "airport"]
 BINARIES = {"a": "anabranch", "x": "conformance-worker"}
@@ -70,7 +71,8 @@ class Rig(ExitStack):
 
     def kill_relays(self):
         """Kills the processes on stdio, and leaves the shared workers. Says whether there was one."""
-        relays = self.engine.children()
+        # DuckDB starts each relay through a shell, and a relay starts the shared worker.
+        relays = descendants(self.engine.process.pid) - {server.pid for server in self.servers.values()}
         for pid in relays:
             kill(pid)
         return bool(relays)

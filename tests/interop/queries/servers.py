@@ -1,13 +1,13 @@
 """The two ways in which a catalog is served: by `serve`, and by a worker that DuckDB starts."""
 
 import os
-import select
-import signal
 import socket
 import struct
 from contextlib import suppress
 
 from conftest import BINARY, Server
+
+from .processes import kill
 
 LISTENERS = {"unix": "vgi-unix", "tcp": "vgi-tcp", "http": "vgi-http", "airport": "flight"}
 # A planned panic may strike the same call many times in a row.
@@ -70,10 +70,3 @@ class Launched:
     def restart(self):
         """DuckDB starts the next one by itself."""
         self.kill()
-
-
-def kill(pid):
-    """Sends SIGKILL to a process that is not our child, and waits for its end."""
-    with suppress(ProcessLookupError), open(os.pidfd_open(pid)) as handle:
-        signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
-        select.select([handle], [], [])

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-VERDICTS = ["right", "error", "FAILED"]
+VERDICTS = ["right", "error", "unguarded", "FAILED"]
 
 
 class Tally:
@@ -23,7 +23,7 @@ class Tally:
         lines, last = [], None
         for (group, name), counts in sorted(self.counts.items()):
             if group != last:
-                lines += ["", f"{group:48}" + "".join(f"{verdict:>8}" for verdict in VERDICTS)]
-            lines += [f"  {name:46}" + "".join(f"{counts[verdict]:8}" for verdict in VERDICTS)]
+                lines += ["", f"{group:48}" + "".join(f"{verdict:>10}" for verdict in VERDICTS)]
+            lines += [f"  {name:46}" + "".join(f"{counts[verdict]:10}" for verdict in VERDICTS)]
             last = group
         return "\n".join([*lines, "", f"{len(self.failures)} failures"])

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from .engine import EngineLostError
 from .faults import FAULTS
-from .generator import draw
+from .generator import draw, draw_crowd
 from .rig import Rig
 from .verdicts import ViolationError, judge
 
 # A fault can miss: a query may end before the kill, or have no call that panics.
 MOST_TRIES = 20
+CROWD_EVERY = 400
 
 
 class Case(NamedTuple):
@@ -71,9 +72,15 @@ class Trial:
         if self.fault:
             tally.add(verdict, ("fault that struck", f"{transport}: {self.fault}"))
 
+    def draw(self):
+        case, is_airport = self.case, self.rig.is_airport
+        if case.mode == "clean" and case.number % CROWD_EVERY == 0 and not is_airport:
+            return draw_crowd(self.rng)
+        return draw(self.rng, is_airport, calling="unsteady_" if case.fault == "panic" else "")
+
     def clean(self):
         rig, self.fault = self.rig, None
-        self.query = query = draw(self.rng, rig.is_airport, "unsteady_" * (self.case.fault == "panic"))
+        self.query = query = self.draw()
         self.expected = rig.engine.run(query.plain, query.settings)
         if errors := [outcome for outcome in self.expected if isinstance(outcome, str)]:
             raise ViolationError(f"the plain query failed: {errors[0]}")
@@ -91,9 +98,9 @@ class Trial:
             if self.clean() == "error":
                 continue
             self.fault = self.case.fault
-            outcomes, has_struck = inject(rig, self.query, self.rng, self.seconds)
-            verdict = judge(rig.transport, self.query, self.expected, outcomes, has_struck)
-            if has_struck:
+            attempt = inject(rig, self.query, self.rng, self.seconds)
+            verdict = judge(rig.transport, self.query, self.expected, *attempt)
+            if attempt.has_struck:
                 rig.settle()
                 return verdict
         self.fault = None

@@ -15,6 +15,7 @@ class NamedError(NamedTuple):
 NAMED_ERRORS = [
     NamedError("repeated_request", "docs/duckdb.md", "http", "buffering"),
     NamedError("Destination already closed", "docs/engines.md", "airport", "table in parts"),
+    NamedError("several_pipelines", "docs/engines.md", "airport", "table in parts"),
 ]
 # After one of these, DuckDB refuses every query.
 FATAL = ("INTERNAL Error", "FATAL Error")
@@ -24,12 +25,14 @@ class ViolationError(Exception):
     """An outcome that is not allowed."""
 
 
-def judge(transport, query, expected, outcomes, under_fault):
-    """Gives `right` or `error`, or raises."""
+def judge(transport, query, expected, outcomes, under_fault, is_unguarded=False):
+    """Gives `right`, `error`, or `unguarded` for wrong rows that no server could prevent, or raises."""
     verdict = "right"
     for index, (right, outcome) in enumerate(zip(expected, outcomes, strict=False)):
         if not isinstance(outcome, str):
             if not in_order(outcome).equals(in_order(right)):
+                if is_unguarded:
+                    return "unguarded"
                 raise ViolationError(f"wrong rows from statement {index + 1}: {difference(right, outcome)}")
             continue
         if any(fatal in outcome for fatal in FATAL):
