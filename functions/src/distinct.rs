@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use anabranch_core::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
-use anabranch_core::arrow::datatypes::DataType;
+use anabranch_core::arrow::datatypes::{DataType, Field, IntervalUnit};
 use anabranch_core::arrow::row::{RowConverter, SortField};
-use anabranch_core::{Aggregate, Any, Args, Column, Context, Function, Groups, Result};
+use anabranch_core::{Aggregate, Any, Args, Bind, Column, Context, Error, Function, Groups, Result};
 use datasketches::hash::value::raw_bytes;
 use datasketches::hll::{HllSketch, HllType, HllUnion};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::values::plain;
+use crate::leaves::has_type;
+use crate::values::{canonical, check_comparable, plain};
 
 /// 2^14 registers give a standard error of 0.8%. A sketch of few values is small, and all but exact.
 const LOG_REGISTERS: u8 = 14;
@@ -22,46 +23,106 @@ pub fn approx_distinct() -> Function {
         .with_example("SELECT approx_distinct(range % 100) FROM range(10000)", "About 100.")
 }
 
-pub(crate) struct Distinct(HllSketch);
+/// Whether hours were carried into days, and days into months, before intervals were hashed.
+///
+/// Release 0.1.0 did not carry them, so one interval would count twice in a sketch that has both forms.
+#[derive(Clone, Copy, PartialEq)]
+enum Intervals {
+    /// Also for a sketch of any other type.
+    AsSent,
+    Carried,
+    Mixed,
+}
+
+// Stored before a sketch of intervals. A sketch's own first byte is never below 2.
+const CARRIED: u8 = 0;
+const MIXED: u8 = 1;
+
+pub(crate) struct Distinct {
+    sketch: HllSketch,
+    /// `None` until there is a value.
+    intervals: Option<Intervals>,
+}
 
 impl Distinct {
-    pub(crate) fn add(&mut self, value: &[u8]) {
-        self.0.update(raw_bytes::from_slice(value));
+    /// `is_carried` is what [`has_carried_intervals`] says of the value's column.
+    pub(crate) fn add(&mut self, value: &[u8], is_carried: bool) {
+        self.note(if is_carried { Intervals::Carried } else { Intervals::AsSent });
+        self.sketch.update(raw_bytes::from_slice(value));
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
         let mut union = HllUnion::new(LOG_REGISTERS).expect("the size is valid");
-        union.update(&self.0);
-        union.update(&other.0);
-        self.0 = union.to_sketch(HllType::Hll8);
+        union.update(&self.sketch);
+        union.update(&other.sketch);
+        self.sketch = union.to_sketch(HllType::Hll8);
+        other.intervals.into_iter().for_each(|intervals| self.note(intervals));
     }
 
     /// This estimator reads the registers alone, so the order of the values does not matter.
-    pub(crate) fn estimate(&self) -> i64 {
-        self.0.composite_estimate().round() as i64
+    pub(crate) fn estimate(&self) -> Option<i64> {
+        (self.intervals != Some(Intervals::Mixed)).then(|| self.sketch.composite_estimate().round() as i64)
+    }
+
+    fn note(&mut self, intervals: Intervals) {
+        if *self.intervals.get_or_insert(intervals) != intervals {
+            self.intervals = Some(Intervals::Mixed);
+        }
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        match self.intervals {
+            Some(Intervals::Carried) => [vec![CARRIED], self.sketch.serialize()].concat(),
+            Some(Intervals::Mixed) => [vec![MIXED], self.sketch.serialize()].concat(),
+            Some(Intervals::AsSent) | None => self.sketch.serialize(),
+        }
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        let (intervals, sketch) = match bytes {
+            [CARRIED, sketch @ ..] => (Intervals::Carried, sketch),
+            [MIXED, sketch @ ..] => (Intervals::Mixed, sketch),
+            sketch => (Intervals::AsSent, sketch),
+        };
+        let sketch = HllSketch::deserialize(sketch).map_err(Error::failed)?;
+        Ok(Self { intervals: (!sketch.is_empty()).then_some(intervals), sketch })
     }
 }
 
 impl Default for Distinct {
     fn default() -> Self {
-        Self(HllSketch::new(LOG_REGISTERS, HllType::Hll8).expect("the size is valid"))
+        Self {
+            sketch: HllSketch::new(LOG_REGISTERS, HllType::Hll8).expect("the size is valid"),
+            intervals: None,
+        }
     }
 }
 
 impl Serialize for Distinct {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&self.0.serialize())
+        serializer.serialize_bytes(&self.encode())
     }
 }
 
 impl<'de> Deserialize<'de> for Distinct {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        HllSketch::deserialize(&Vec::<u8>::deserialize(deserializer)?).map(Self).map_err(de::Error::custom)
+        Self::decode(&Vec::<u8>::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }
 
+pub(crate) fn has_carried_intervals(field: &Field) -> bool {
+    has_type(field.data_type(), |leaf| {
+        matches!(leaf, DataType::Interval(IntervalUnit::DayTime | IntervalUnit::MonthDayNano))
+    })
+}
+
 /// Visits each row of a [`plain`] column that is not NULL, with bytes that stand for its value.
-pub(crate) fn for_each_value(column: &ArrayRef, mut visit: impl FnMut(usize, &[u8])) -> Result<()> {
+pub(crate) fn for_each_value(
+    field: &Field,
+    column: &ArrayRef,
+    mut visit: impl FnMut(usize, &[u8]),
+) -> Result<()> {
+    let column = &canonical(field, column)?;
     let nulls = column.logical_nulls();
     let rows = (0..column.len()).filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
     match (column.data_type(), column.data_type().primitive_width()) {
@@ -100,13 +161,19 @@ impl Aggregate for ApproxDistinct {
     type State = Distinct;
     type Returns = i64;
 
+    async fn bind(&self, bind: &mut Bind<Self::Args>) -> Result<DataType> {
+        check_comparable(bind.input_schema().field(0)).map(|()| DataType::Int64)
+    }
+
     fn update(
         &self,
         cx: &Context<Self::Args>,
         groups: &mut Groups<Distinct>,
         input: &RecordBatch,
     ) -> Result<()> {
-        for_each_value(&plain(cx.args().value.of(input))?, |row, value| groups.state(row).add(value))
+        let (field, column) = plain(cx.input_schema().field(0), cx.args().value.of(input))?;
+        let is_carried = has_carried_intervals(&field);
+        for_each_value(&field, &column, |row, value| groups.state(row).add(value, is_carried))
     }
 
     fn merge(&self, _: &Context<Self::Args>, distinct: &mut Distinct, other: &Distinct) -> Result<()> {
@@ -115,9 +182,13 @@ impl Aggregate for ApproxDistinct {
     }
 
     fn finish(&self, _: &Context<Self::Args>, states: &[Option<&Distinct>]) -> Result<ArrayRef> {
-        Ok(Arc::new(Int64Array::from_iter_values(
-            states.iter().map(|state| state.map_or(0, Distinct::estimate)),
-        )))
+        let estimates = states.iter().map(|state| state.map_or(Some(0), Distinct::estimate));
+        let estimates = estimates.collect::<Option<Vec<_>>>().ok_or_else(|| {
+            Error::invalid(
+                "an earlier release counted some of these intervals in another way; run the call again",
+            )
+        })?;
+        Ok(Arc::new(Int64Array::from(estimates)))
     }
 }
 
@@ -144,8 +215,25 @@ mod tests {
         ];
         let mut found = Vec::new();
         for (column, _) in &columns {
-            for_each_value(column, |_, bytes| found.push(hex::encode(bytes))).unwrap();
+            let field = Field::new("", column.data_type().clone(), true);
+            for_each_value(&field, column, |_, bytes| found.push(hex::encode(bytes))).unwrap();
         }
         assert_eq!(found, columns.map(|(_, bytes)| bytes));
+    }
+
+    #[test]
+    fn intervals_that_were_hashed_in_two_ways_give_no_estimate() {
+        let stored = |is_carried| {
+            let mut distinct = Distinct::default();
+            distinct.add(b"a day", is_carried);
+            distinct.encode()
+        };
+        let (old, new) = (stored(false), stored(true));
+        assert_eq!(new, [&[0], &old[..]].concat());
+        for (a, b, estimate) in [(&old, &old, Some(1)), (&new, &new, Some(1)), (&old, &new, None)] {
+            let mut merged = Distinct::decode(&Distinct::default().encode()).unwrap();
+            [a, b].iter().for_each(|part| merged.merge(&Distinct::decode(part).unwrap()));
+            assert_eq!(Distinct::decode(&merged.encode()).unwrap().estimate(), estimate);
+        }
     }
 }

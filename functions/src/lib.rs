@@ -1,11 +1,13 @@
-//! Anabranch's built-in functions. They use the public API alone, so each is also an example of it.
+//! Anabranch's built-in functions. But for the list of extension types, they use only the public API, so each is an example of it.
 
 mod access;
 mod data_dir;
 mod distinct;
 mod echo;
 mod explode;
+mod extension;
 mod http;
+mod leaves;
 mod parquet;
 mod profile;
 mod sequence;

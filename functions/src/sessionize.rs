@@ -12,11 +12,13 @@ use anabranch_core::arrow::compute::{
 use anabranch_core::arrow::datatypes::{
     DataType, Decimal128Type, Field, Float64Type, Int64Type, Schema, TimeUnit,
 };
-use anabranch_core::arrow::row::{RowConverter, SortField};
+use anabranch_core::arrow::row::{RowConverter, Rows, SortField};
+use anabranch_core::filter::extension::Extension;
 use anabranch_core::{Args, Batches, Bind, Buffering, Context, Error, Function, Result, Spool, States};
 use futures::TryStreamExt;
 
-use crate::values::plain;
+use crate::extension::to_native;
+use crate::values::{check_comparable, plain, sortable};
 
 /// In nanoseconds.
 const SECOND: i128 = 1_000_000_000;
@@ -60,7 +62,9 @@ impl Buffering for Sessionize {
     async fn bind(&self, bind: &mut Bind<SessionizeArgs>) -> Result<Schema> {
         let columns = [bind.input_column(&bind.args().key)?, bind.input_column(&bind.args().time)?];
         bind.args_mut().columns = columns;
-        let no_events = sessions_of_one(&RecordBatch::new_empty(bind.input_schema().clone()), columns)?;
+        let input = bind.input_schema();
+        check_comparable(input.field(columns[0]))?;
+        let no_events = sessions_of_one(&RecordBatch::new_empty(input.clone()), columns)?;
         // This refuses the types that cannot be keys or times.
         Ok(Schema::clone(merge(&no_events, 0.0)?.schema_ref()))
     }
@@ -103,15 +107,17 @@ impl Buffering for Sessionize {
 }
 
 fn sessions_of_one(events: &RecordBatch, [key, time]: [usize; 2]) -> Result<RecordBatch> {
-    let (keys, times) = (plain(events.column(key))?, plain(events.column(time))?);
-    let like = |name, index, column: &ArrayRef| {
-        Field::new(name, column.data_type().clone(), true)
-            .with_metadata(events.schema_ref().field(index).metadata().clone())
-    };
+    let column = |index| plain(events.schema_ref().field(index), events.column(index));
+    let ((key, keys), (time, times)) = (column(key)?, column(time)?);
+    let (time, times) = to_native(&time, &times)?;
+    if let Some(extension) = Extension::of(&time) {
+        return Err(not_times(extension));
+    }
+    let like = |name, field: &Field| field.clone().with_name(name).with_nullable(true);
     let fields = vec![
-        like("key", key, &keys),
-        like("start", time, &times),
-        like("end", time, &times),
+        like("key", &key),
+        like("start", &time),
+        like("end", &time),
         Field::new("events", DataType::Int64, true),
     ];
     let columns =
@@ -139,12 +145,7 @@ fn merge_by<T: Copy + PartialOrd>(
     ends: &[T],
     is_pause: impl Fn(T, T) -> bool,
 ) -> Result<RecordBatch> {
-    let key = SortField::new_with_options(
-        sessions.column(0).data_type().clone(),
-        SortOptions { descending: false, nulls_first: false },
-    );
-    let keys =
-        RowConverter::new(vec![key]).map_err(Error::invalid)?.convert_columns(&sessions.columns()[..1])?;
+    let keys = key_rows(&sortable(sessions.schema_ref().field(0), sessions.column(0))?)?;
     let events = sessions.column(3).as_primitive::<Int64Type>().values();
     let mut order: Vec<_> = (0..sessions.num_rows()).collect();
     order.sort_by(|&a, &b| {
@@ -155,7 +156,7 @@ fn merge_by<T: Copy + PartialOrd>(
 
     // For each session, the rows that hold its start and its end, and its events.
     let mut merged: Vec<(usize, usize, i64)> = Vec::new();
-    for row in order {
+    for &row in &order {
         match merged.last_mut() {
             Some((first, last, count))
                 if keys.row(*first) == keys.row(row) && !is_pause(ends[*last], starts[row]) =>
@@ -168,12 +169,38 @@ fn merge_by<T: Copy + PartialOrd>(
     }
     let firsts = UInt32Array::from_iter_values(merged.iter().map(|session| session.0 as u32));
     let lasts = UInt32Array::from_iter_values(merged.iter().map(|session| session.1 as u32));
+    let spellings = spellings(sessions.column(0), &keys, &order)?;
+    let spellings = UInt32Array::from_iter_values(merged.iter().map(|session| spellings[session.0]));
     let counts = Int64Array::from_iter_values(merged.iter().map(|session| session.2));
     let pick = |column, rows| take(sessions.column(column), rows, None);
     Ok(RecordBatch::try_new(
         sessions.schema(),
-        vec![pick(0, &firsts)?, pick(1, &firsts)?, pick(2, &lasts)?, Arc::new(counts)],
+        vec![pick(0, &spellings)?, pick(1, &firsts)?, pick(2, &lasts)?, Arc::new(counts)],
     )?)
+}
+
+fn key_rows(keys: &ArrayRef) -> Result<Rows> {
+    let key = SortField::new_with_options(
+        keys.data_type().clone(),
+        SortOptions { descending: false, nulls_first: false },
+    );
+    Ok(RowConverter::new(vec![key]).map_err(Error::invalid)?.convert_columns(std::slice::from_ref(keys))?)
+}
+
+/// For each row, the row whose key stands for all that equal it, as 24 hours may for 1 day.
+///
+/// It is the least as it was sent, so the choice does not depend on the order of the events.
+fn spellings(sent: &ArrayRef, keys: &Rows, order: &[usize]) -> Result<Vec<u32>> {
+    let mut spellings: Vec<_> = (0..order.len() as u32).collect();
+    if !sent.data_type().is_nested() && !matches!(sent.data_type(), DataType::Interval(_) | DataType::Int8) {
+        return Ok(spellings);
+    }
+    let sent = key_rows(sent)?;
+    for equal in order.chunk_by(|&a, &b| keys.row(a) == keys.row(b)) {
+        let least = equal.iter().min_by_key(|&&row| sent.row(row)).unwrap_or(&equal[0]);
+        equal.iter().for_each(|&row| spellings[row] = *least as u32);
+    }
+    Ok(spellings)
 }
 
 fn floats(times: &ArrayRef) -> Result<Vec<f64>> {
@@ -212,10 +239,12 @@ fn ticks(times: &ArrayRef) -> Result<(Vec<i128>, i128)> {
         | DataType::Decimal64(_, scale @ 0..=9)
         | DataType::Decimal128(_, scale @ 0..=9) => (scaled(scale)?, SECOND / 10_i128.pow(scale as u32)),
         ref whole if whole.is_integer() => (scaled(0)?, SECOND),
-        ref other => {
-            return Err(Error::invalid(format!(
-                "the time column must hold timestamps, dates or numbers of seconds with up to 9 decimals, not {other}"
-            )));
-        }
+        ref other => return Err(not_times(other)),
     })
+}
+
+fn not_times(found: impl std::fmt::Display) -> Error {
+    Error::invalid(format!(
+        "the time column must hold timestamps, dates or numbers of seconds with up to 9 decimals, not {found}"
+    ))
 }

@@ -9,15 +9,33 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import recording
 from google.protobuf import descriptor_pb2, json_format, message_factory
+from protocol import Execution
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = sorted((ROOT / "tests/formats").glob("[0-9]*"))
 # Text for people may be reworded, and these lists may gain members.
 PROSE = {"description", "signature", "sql", "message"}
 GROWING = {"functions", "actions", "parameters", "settings", "examples", "categories", "tags", "logs"}
+
+FLAGS = pa.array([1, 0, 1], pa.int8()).cast(pa.bool8())
+HUGE = pa.array([n.to_bytes(16, "little") for n in [1, 256, 2]], pa.binary(16)).cast(
+    pa.opaque(pa.binary(16), "hugeint", "DuckDB")
+)
+SPANS = pa.array([(0, 45, 0), (0, 1, 0), (0, 1, 0)], pa.month_day_nano_interval())
+# The function and the first substream of each execution in `tests/formats/early`.
+EARLY = {
+    "profile": (
+        "profile",
+        pa.table({"n": [2, 3, 4], "folded": [2, 3, 1e30], "flag": FLAGS, "huge": HUGE, "span": SPANS}),
+    ),
+    "sum with a flag": ("sum_columns", pa.table({"flag": FLAGS, "n": [10, 20, 30]})),
+    "sum with a hugeint": ("sum_columns", pa.table({"flag": FLAGS, "huge": HUGE, "n": [10, 20, 30]})),
+    "intervals": ("approx_distinct", pa.table({"span": SPANS})),
+}
 
 each_version = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
@@ -122,6 +140,45 @@ def test_the_work_in_a_postgres_store_goes_on(folder, replay, postgres):
 @each_version
 def test_old_requests_get_their_old_replies(replay):
     replay("messages.json", "memory")
+
+
+@pytest.fixture
+def finish_early(start_server, tmp_path):
+    """Finalizes an execution of `EARLY`, by default after a second substream with the same rows."""
+    folder = ROOT / "tests/formats/early"
+    (tmp_path / "state.db").write_bytes(gzip.decompress((folder / "store.sqlite.gz").read_bytes()))
+    ids = json.loads((folder / "executions.json").read_text())
+
+    def finish(name, substreams=2):
+        execution = Execution(client, ids[name])
+        if substreams == 2:
+            execution.commit(1, EARLY[name][1])
+        return execution.finalize(substreams).to_pylist()
+
+    with start_server("--execution-lease", recording.FOREVER).connect() as client:
+        yield finish
+
+
+def test_an_early_profile_leaves_out_what_it_cannot_know(finish_early):
+    figures = ["rows", "min", "max", "mean", "distinct", "p50"]
+    assert {row["column"]: [row[name] for name in figures] for row in finish_early("profile")} == {
+        "n": [6, "2", "4", 3, 3, pytest.approx(3, rel=0.01)],
+        "folded": [6, "2.0", "1e30", pytest.approx(1e30 / 3), 3, None],
+        "flag": [6, "false", "true", None, 2, None],
+        "huge": [6, None, None, None, 3, None],
+        "span": [6, None, None, None, None, None],
+    }
+
+
+def test_an_early_sum_or_count_is_right_or_an_error(finish_early):
+    assert finish_early("sum with a flag") == [{"n": 120}]
+    for name in ["sum with a hugeint", "intervals"]:
+        with pytest.raises(pa.ArrowInvalid, match="an earlier release"):
+            finish_early(name)
+
+
+def test_an_early_count_of_intervals_finalizes_if_no_more_came(finish_early):
+    assert finish_early("intervals", substreams=1) == [{"result": 2}]
 
 
 @each_version

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use anabranch_core::arrow::array::{Array, AsArray};
+use anabranch_core::arrow::array::{Array, ArrayRef, AsArray};
+use anabranch_core::arrow::datatypes::Field;
+use anabranch_core::filter::extension::Extension;
 use anabranch_core::{Error, Result, Value};
 use reqwest::Method;
 use reqwest::header::{CONTENT_LENGTH, HOST, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 
 use super::credentials::Credentials;
+use crate::extension;
 
 /// The options that both functions take, checked once at bind.
 #[derive(Default)]
@@ -102,21 +105,26 @@ fn pairs(given: &Value) -> Result<Vec<(String, String)>> {
     let malformed = || {
         Error::invalid("headers must be a struct, a map, a JSON object of strings, or lines of `Name: value`")
     };
-    let text = |array: &dyn Array, row| Value::from_array(array.slice(row, 1)).map(|value| value.to_string());
+    let text = |field: &Field, array: &ArrayRef, row| {
+        let value = array.slice(row, 1);
+        match Extension::of(field) {
+            Some(extension) => extension::text(extension, &value),
+            None => Value::from_array(value).map(|value| value.to_string()),
+        }
+    };
     if let Some(fields) = given.array().as_struct_opt() {
         let present = fields
-            .column_names()
-            .into_iter()
+            .fields()
+            .iter()
             .zip(fields.columns())
             .filter(|(_, column)| column.logical_null_count() == 0);
-        return present.map(|(name, column)| Ok((name.to_owned(), text(column, 0)?))).collect();
+        return present.map(|(field, column)| Ok((field.name().clone(), text(field, column, 0)?))).collect();
     }
     if let Some(map) = given.array().as_map_opt() {
         let entries = map.value(0);
+        let part = |part: usize, row| text(&entries.fields()[part], entries.column(part), row);
         let present = (0..entries.len()).filter(|&row| entries.column(1).is_valid(row));
-        return present
-            .map(|row| Ok((text(entries.column(0), row)?, text(entries.column(1), row)?)))
-            .collect();
+        return present.map(|row| Ok((part(0, row)?, part(1, row)?))).collect();
     }
     let text = given
         .get::<String>()

@@ -5,6 +5,7 @@
 mod footer;
 mod pruning;
 mod read;
+mod types;
 mod write;
 
 pub use read::read_parquet;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-use anabranch_core::arrow::array::{RecordBatch, RecordBatchOptions};
+use anabranch_core::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use anabranch_core::arrow::compute::{CastOptions, can_cast_types, cast_with_options};
-use anabranch_core::arrow::datatypes::{DataType, Schema, SchemaRef};
+use anabranch_core::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use anabranch_core::{
     Args, Bind, Cardinality, Context, Error, ErrorKind, Function, Level, Output, Result, TableFunction,
 };
@@ -17,8 +17,10 @@ use parquet::arrow::arrow_reader::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::types::{means_the_same, native_field};
 use super::{footer, pruning};
 use crate::Access;
+use crate::extension::{from_native, to_native, type_name};
 
 /// `read_parquet(path)`: the rows of a file, or of the files that a glob matches.
 pub fn read_parquet(access: &Access) -> Function {
@@ -107,14 +109,9 @@ impl TableFunction for Read {
         let (mut pieces, mut first) = (Vec::new(), None);
         for path in self.0.data_dir()?.glob(&cx.args().path)? {
             let (_, file, footer) = self.open(cx.args(), &path)?;
-            let columns: Vec<_> = footer
-                .schema()
-                .fields()
-                .iter()
-                .map(|field| (field.name().clone(), field.data_type().clone()))
-                .collect();
+            let columns = footer.schema().fields();
             let (first_path, first_columns) = first.get_or_insert_with(|| (path.clone(), columns.clone()));
-            if columns != *first_columns {
+            if !are_same_columns(columns, first_columns) {
                 return Err(Error::invalid(format!(
                     "{path:?} does not have the same columns as {first_path:?}"
                 )));
@@ -148,12 +145,10 @@ impl TableFunction for Read {
             cx.log(Level::Debug, format!("reading row group {} of {:?}", piece.index, piece.file.path));
         }
         piece.rows_read += batch.num_rows();
-        let strict = CastOptions { safe: false, ..CastOptions::default() };
-        let columns = batch
-            .columns()
-            .iter()
-            .zip(reader.schema.fields())
-            .map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+        let columns = reader.schema.fields().iter().enumerate().map(|(at, wanted)| match cx.copy() {
+            Ok(_) => copied(batch.schema_ref().field(at), batch.column(at), wanted),
+            Err(_) => Ok(batch.column(at).clone()),
+        });
         let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         Ok(Some(
             RecordBatch::try_new_with_options(
@@ -186,12 +181,9 @@ impl Read {
         let (found, output) = (footer.schema().fields(), cx.output_schema());
         let is_as_bound = match cx.copy() {
             Ok(_) => check_copy(footer.schema(), output).is_ok(),
-            Err(_) => found
-                .iter()
-                .zip(output.fields())
-                .all(|(found, bound)| (found.name(), found.data_type()) == (bound.name(), bound.data_type())),
+            Err(_) => are_same_columns(found, output.fields()),
         };
-        if version != piece.file || found.len() != output.fields().len() || !is_as_bound {
+        if version != piece.file || !is_as_bound {
             return Err(Error::new(
                 ErrorKind::FailedPrecondition,
                 "file_changed",
@@ -216,6 +208,23 @@ impl Read {
     }
 }
 
+fn are_same_columns(a: &Fields, b: &Fields) -> bool {
+    a.len() == b.len()
+        && a.iter()
+            .zip(b)
+            .all(|(a, b)| (a.name(), a.data_type()) == (b.name(), b.data_type()) && means_the_same(a, b))
+}
+
+/// A file's column as a table's, if [`check_copy`] let it pass.
+fn copied(found: &Field, column: &ArrayRef, wanted: &Field) -> Result<ArrayRef> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    if found.data_type().equals_datatype(wanted.data_type()) && means_the_same(found, wanted) {
+        return Ok(cast_with_options(column, wanted.data_type(), &strict)?);
+    }
+    let (_, native) = to_native(found, column)?;
+    from_native(wanted, &cast_with_options(&native, native_field(wanted)?.data_type(), &strict)?)
+}
+
 /// Columns go by position. A cast that can round is left to the user, who can write it in a query.
 fn check_copy(file: &Schema, table: &Schema) -> Result<()> {
     if file.fields().len() != table.fields().len() {
@@ -226,8 +235,13 @@ fn check_copy(file: &Schema, table: &Schema) -> Result<()> {
         )));
     }
     for (found, wanted) in file.fields().iter().zip(table.fields()) {
-        let (from, to) = (found.data_type(), wanted.data_type());
-        if !casts_exactly(from, to) || !can_cast_types(from, to) {
+        let (native_found, native_wanted) = (native_field(found)?, native_field(wanted)?);
+        let (from, to) = (native_found.data_type(), native_wanted.data_type());
+        if !casts_exactly(from, to)
+            || !can_cast_types(from, to)
+            || !means_the_same(&native_found, &native_wanted)
+        {
+            let (from, to) = (type_name(found), type_name(wanted));
             return Err(Error::invalid(format!(
                 "column `{}` of the file is {from}, and the table's is {to}; use INSERT with read_parquet",
                 found.name()

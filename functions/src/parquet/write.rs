@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use anabranch_core::arrow::array::{Int64Array, RecordBatch, StringArray};
-use anabranch_core::arrow::datatypes::{DataType, Field, IntervalUnit, Schema};
+use anabranch_core::arrow::datatypes::{DataType, Field, IntervalUnit, Schema, SchemaRef};
 use anabranch_core::{Args, Batches, Bind, Buffering, Context, Error, Function, Result, Spool, States};
 use futures::{TryStreamExt, stream};
 use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::WriterProperties;
 
+use super::types;
 use crate::Access;
+use crate::leaves::has_type;
 
 /// A row group is built in memory, so one of wide rows ends early.
 const MAX_ROW_GROUP_BYTES: usize = 64 << 20;
@@ -58,7 +61,8 @@ impl Buffering for Write {
                 field.data_type()
             )));
         }
-        ArrowWriter::try_new(std::io::sink(), bind.input_schema().clone(), None).map_err(Error::invalid)?;
+        writer(std::io::sink(), types::native_schema(bind.input_schema())?, bind.args())
+            .map_err(Error::invalid)?;
         let report =
             vec![Field::new("path", DataType::Utf8, true), Field::new("rows", DataType::Int64, true)];
         Ok(if bind.copy().is_ok() { Schema::empty() } else { Schema::new(report) })
@@ -78,12 +82,12 @@ impl Buffering for Write {
     /// Each batch is written in a call of its own, so a large file keeps to the deadline and can be cancelled.
     async fn finalize(&self, cx: &Context<WriteArgs>, states: States<()>) -> Result<Batches> {
         let file = self.0.data_dir()?.create(&cx.args().path)?;
-        let writer = ArrowWriter::try_new(file, cx.input_schema().clone(), Some(properties(cx.args())))
-            .map_err(Error::failed)?;
+        let schema = types::native_schema(cx.input_schema())?;
+        let writer = writer(file, schema.clone(), cx.args()).map_err(Error::failed)?;
         Ok(Batches::new(stream::try_unfold(
-            Some((cx.clone(), states.spool(), writer, 0)),
+            Some((cx.clone(), schema, states.spool(), writer, 0)),
             |writing| async move {
-                let Some((cx, mut spool, mut writer, rows)) = writing else { return Ok(None) };
+                let Some((cx, schema, mut spool, mut writer, rows)) = writing else { return Ok(None) };
                 let nothing = RecordBatch::new_empty(cx.output_schema().clone());
                 let Some(batch) = spool.try_next().await? else {
                     writer.into_inner().map_err(Error::failed)?.publish()?;
@@ -95,14 +99,29 @@ impl Buffering for Write {
                     };
                     return Ok(Some((if cx.copy().is_ok() { nothing } else { report()? }, None)));
                 };
-                writer.write(&batch).map_err(Error::failed)?;
+                writer
+                    .write(&types::native_batch(cx.input_schema(), &schema, &batch)?)
+                    .map_err(Error::failed)?;
                 if writer.memory_size() > MAX_ROW_GROUP_BYTES {
                     writer.flush().map_err(Error::failed)?;
                 }
-                Ok(Some((nothing, Some((cx, spool, writer, rows + batch.num_rows() as i64)))))
+                Ok(Some((nothing, Some((cx, schema, spool, writer, rows + batch.num_rows() as i64)))))
             },
         )))
     }
+}
+
+fn writer<W: std::io::Write + Send>(
+    file: W,
+    schema: SchemaRef,
+    args: &WriteArgs,
+) -> parquet::errors::Result<ArrowWriter<W>> {
+    let options = ArrowWriterOptions::new().with_properties(properties(args));
+    ArrowWriter::try_new_with_options(
+        file,
+        schema.clone(),
+        options.with_parquet_schema(types::file_schema(&schema)?),
+    )
 }
 
 fn properties(args: &WriteArgs) -> WriterProperties {
@@ -119,18 +138,8 @@ fn properties(args: &WriteArgs) -> WriterProperties {
 
 /// The writer panics at a union, and objects to an interval in nanoseconds only when it gets one.
 fn is_writable(data_type: &DataType) -> bool {
-    use DataType::*;
-    match data_type {
-        Union(..) | Interval(IntervalUnit::MonthDayNano) => false,
-        Struct(fields) => !fields.is_empty() && fields.iter().all(|field| is_writable(field.data_type())),
-        List(item)
-        | LargeList(item)
-        | ListView(item)
-        | LargeListView(item)
-        | FixedSizeList(item, _)
-        | Map(item, _)
-        | RunEndEncoded(_, item) => is_writable(item.data_type()),
-        Dictionary(_, values) => is_writable(values),
-        _ => true,
-    }
+    !has_type(data_type, |part| match part {
+        DataType::Struct(fields) => fields.is_empty(),
+        _ => matches!(part, DataType::Union(..) | DataType::Interval(IntervalUnit::MonthDayNano)),
+    })
 }

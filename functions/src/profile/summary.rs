@@ -4,80 +4,113 @@ use std::cmp::Ordering;
 
 use anabranch_core::arrow::array::{Array, ArrayRef, AsArray, UInt64Array, make_comparator};
 use anabranch_core::arrow::compute::{SortOptions, cast, take};
-use anabranch_core::arrow::datatypes::{DataType, Float64Type};
+use anabranch_core::arrow::datatypes::{DataType, Field, Float64Type};
+use anabranch_core::filter::extension::Extension;
 use anabranch_core::{Error, Result, Value};
-use datasketches::ddsketch::DdSketch;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Serialize};
 
-use crate::distinct::{Distinct, for_each_value};
+use super::quantiles::Quantiles;
+use crate::distinct::{Distinct, for_each_value, has_carried_intervals};
+use crate::extension::integers;
 use crate::sum::{Total, sum_type};
-use crate::values::plain;
-
-/// A quantile is within this share of the value at its rank.
-const QUANTILE_ACCURACY: f64 = 0.01;
+use crate::values::{check_comparable, plain, sortable, value_field};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Summary {
     pub(super) rows: i64,
     pub(super) nulls: i64,
-    pub(super) min: Option<Value>,
-    pub(super) max: Option<Value>,
+    min: Option<Value>,
+    max: Option<Value>,
     total: Total,
     distinct: Distinct,
     quantiles: Quantiles,
 }
 
 impl Summary {
-    pub(super) fn add(&mut self, column: &ArrayRef) -> Result<()> {
-        let column = plain(column)?;
+    pub(super) fn add(&mut self, field: &Field, column: &ArrayRef) -> Result<()> {
+        let (field, column) = plain(field, column)?;
         self.rows += column.len() as i64;
         self.nulls += column.logical_null_count() as i64;
-        for_each_value(&column, |_, value| self.distinct.add(value))?;
-        if let Some((min, max)) = bounds(&column)? {
-            self.widen(Some(min), Some(max))?;
+        let is_carried = has_carried_intervals(&field);
+        for_each_value(&field, &column, |_, value| self.distinct.add(value, is_carried))?;
+        if let Some((min, max)) = bounds(&field, &column)? {
+            self.widen(&field, Some(min), Some(max))?;
         }
-        if column.data_type().is_numeric() {
-            self.total.add(&column)?;
+        if sum_type(&field).is_none() {
+            return Ok(());
+        }
+        self.total.add(&field, &column)?;
+        if let Some(extension) = Extension::of(&field) {
+            for number in integers(extension, &column)?.iter().flatten() {
+                let nearest = number.to_string().parse().ok().filter(|x: &f64| x.is_finite());
+                let too_large =
+                    || Error::invalid(format!("a number in `{}` is too large for a float", field.name()));
+                self.quantiles.add(nearest.ok_or_else(too_large)?, 1);
+            }
+        } else {
             let numbers = cast(&column, &DataType::Float64)?;
-            numbers
-                .as_primitive::<Float64Type>()
-                .iter()
-                .flatten()
-                .filter(|x| x.is_finite())
-                .for_each(|x| self.quantiles.0.update(x));
+            let finite = numbers.as_primitive::<Float64Type>().iter().flatten().filter(|x| x.is_finite());
+            finite.for_each(|x| self.quantiles.add(x, 1));
         }
         Ok(())
     }
 
-    pub(super) fn merge(&mut self, other: Self) -> Result<()> {
+    pub(super) fn merge(&mut self, field: &Field, other: Self) -> Result<()> {
         self.rows += other.rows;
         self.nulls += other.nulls;
         self.total.merge(other.total);
         self.distinct.merge(&other.distinct);
-        self.quantiles.0.merge(&other.quantiles.0).map_err(Error::failed)?;
-        self.widen(other.min, other.max)
+        self.quantiles.merge(other.quantiles)?;
+        self.widen(field, other.min, other.max)
     }
 
-    pub(super) fn mean(&self, column: &DataType) -> Option<f64> {
+    /// Whether a state from release 0.1.0 leaves some of the column's figures unknown.
+    pub(super) fn is_incomplete(&self, field: &Field) -> bool {
+        self.was_misread(field)
+            || matches!(self.quantiles, Quantiles::Lost)
+            || self.distinct.estimate().is_none()
+    }
+
+    pub(super) fn min(&self, field: &Field) -> Option<&Value> {
+        self.min.as_ref().filter(|_| is_ordered(field) && !self.was_misread(field))
+    }
+
+    pub(super) fn max(&self, field: &Field) -> Option<&Value> {
+        self.max.as_ref().filter(|_| is_ordered(field) && !self.was_misread(field))
+    }
+
+    pub(super) fn mean(&self, field: &Field) -> Option<f64> {
         let values = self.rows - self.nulls;
-        sum_type(column).filter(|_| values > 0).map(|sum_type| self.total.to_float(&sum_type) / values as f64)
+        let sum_type = sum_type(field).filter(|_| values > 0 && !self.was_misread(field))?;
+        Some(self.total.mean(&sum_type, values as u64))
     }
 
-    pub(super) fn distinct(&self) -> i64 {
-        self.distinct.estimate().min(self.rows - self.nulls)
+    pub(super) fn distinct(&self, field: &Field) -> Option<i64> {
+        check_comparable(field).ok()?;
+        Some(self.distinct.estimate()?.min(self.rows - self.nulls))
     }
 
-    pub(super) fn quantile(&self, rank: f64) -> Option<f64> {
-        self.quantiles.0.quantile(rank).ok().flatten()
+    pub(super) fn quantile(&self, field: &Field, percent: u8) -> Option<f64> {
+        self.quantiles.get(percent).filter(|_| sum_type(field).is_some() && !self.was_misread(field))
     }
 
-    fn widen(&mut self, min: Option<Value>, max: Option<Value>) -> Result<()> {
+    /// Release 0.1.0 took these types for their storage, which has another order or is no number.
+    fn was_misread(&self, field: &Field) -> bool {
+        use Extension::*;
+        self.quantiles.is_inherited()
+            && matches!(Extension::of(value_field(field)), Some(HugeInt | UHugeInt | BigNum | TimeTz))
+    }
+
+    fn widen(&mut self, field: &Field, min: Option<Value>, max: Option<Value>) -> Result<()> {
+        let key = |value: &Value| {
+            sortable(&value_field(field).clone().with_data_type(value.data_type().clone()), value.array())
+        };
         for (ours, theirs, wins) in
             [(&mut self.min, min, Ordering::Less), (&mut self.max, max, Ordering::Greater)]
         {
             match (&*ours, theirs) {
                 (Some(held), Some(theirs))
-                    if make_comparator(theirs.array(), held.array(), SortOptions::default())?(0, 0)
+                    if make_comparator(&key(&theirs)?, &key(held)?, SortOptions::default())?(0, 0)
                         != wins => {}
                 (_, Some(theirs)) => *ours = Some(theirs),
                 (_, None) => {}
@@ -87,36 +120,25 @@ impl Summary {
     }
 }
 
-/// Copies of the least and the greatest value. Nested types have none, nor have intervals, whose months vary in length.
-fn bounds(column: &ArrayRef) -> Result<Option<(Value, Value)>> {
-    let is_ordered = !column.data_type().is_nested() && !matches!(column.data_type(), DataType::Interval(_));
-    if !is_ordered || column.logical_null_count() == column.len() {
+/// Nested types have no bounds, nor have intervals, whose months vary in length.
+fn is_ordered(field: &Field) -> bool {
+    use Extension::*;
+    let field = value_field(field);
+    !field.data_type().is_nested()
+        && !matches!(field.data_type(), DataType::Interval(_))
+        && !matches!(Extension::of(field), Some(Geometry(_) | Unordered(_) | Unknown(_)))
+}
+
+/// Copies of the least and the greatest value.
+fn bounds(field: &Field, column: &ArrayRef) -> Result<Option<(Value, Value)>> {
+    if !is_ordered(field) || column.logical_null_count() == column.len() {
         return Ok(None);
     }
-    let compare = make_comparator(column, column, SortOptions::default())?;
+    let keys = sortable(field, column)?;
+    let compare = make_comparator(&keys, &keys, SortOptions::default())?;
     let rows = || (0..column.len()).filter(|&row| column.is_valid(row));
     let value = |row: Option<usize>| {
         Value::from_array(take(column, &UInt64Array::from(vec![row.map(|row| row as u64)]), None)?)
     };
     Ok(Some((value(rows().min_by(|a, b| compare(*a, *b)))?, value(rows().max_by(|a, b| compare(*a, *b)))?)))
-}
-
-struct Quantiles(DdSketch);
-
-impl Default for Quantiles {
-    fn default() -> Self {
-        Self(DdSketch::new(QUANTILE_ACCURACY).expect("the accuracy is valid"))
-    }
-}
-
-impl Serialize for Quantiles {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&self.0.serialize())
-    }
-}
-
-impl<'de> Deserialize<'de> for Quantiles {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        DdSketch::deserialize(&Vec::<u8>::deserialize(deserializer)?).map(Self).map_err(de::Error::custom)
-    }
 }

@@ -1,12 +1,12 @@
 //! A sum of floats that is rounded once, at the end, so that the order of its terms cannot change it.
 
-use num_bigint::{BigInt, Sign};
+use num_bigint::{BigInt, BigUint, Sign};
 use serde::{Deserialize, Serialize};
 
 const FRACTION_BITS: u32 = f64::MANTISSA_DIGITS - 1;
 
-/// Every finite float is a whole multiple of 2 to this power.
-const LEAST_EXPONENT: i32 = -1074;
+/// Every finite float is a whole multiple of a half to this power.
+const BINARY_PLACES: u32 = 1074;
 
 /// A term has at most 53 + 15 bits in its bin, which leaves room for 2^59 terms.
 const EXPONENTS_PER_BIN: usize = 16;
@@ -41,21 +41,24 @@ impl FloatSum {
         self.not_finite += other.not_finite;
     }
 
-    /// The float that is nearest to the true sum.
-    pub(super) fn round(&self) -> f64 {
+    /// The float that is nearest to the true sum, divided by `divisor`.
+    pub(super) fn divided_by(&self, divisor: u64) -> f64 {
         if !self.not_finite.is_finite() {
             return self.not_finite;
         }
         let units = self.bins.iter().rev().fold(BigInt::ZERO, |sum, bin| (sum << EXPONENTS_PER_BIN) + bin);
-        // The top 64 bits decide the rounding, if the last of them also says whether anything was cut off.
-        let cut = units.bits().saturating_sub(64);
-        let inexact = units.trailing_zeros().is_some_and(|zeros| zeros < cut);
-        let top = (units.magnitude() >> cut).iter_u64_digits().next().unwrap_or(0) | u64::from(inexact);
-        // In two steps, because the whole factor may be outside a float's range.
-        let exponent = cut as i32 + LEAST_EXPONENT;
-        let magnitude = top as f64 * 2_f64.powi(exponent / 2) * 2_f64.powi(exponent - exponent / 2);
-        if units.sign() == Sign::Minus { -magnitude } else { magnitude }
+        nearest(&units, &(BigUint::from(divisor) << BINARY_PLACES))
     }
+}
+
+/// The float that is nearest to a fraction. The standard library's parser does the rounding.
+pub(super) fn nearest(numerator: &BigInt, denominator: &BigUint) -> f64 {
+    // Every tie between two floats ends within these places. One more digit says whether anything was cut off.
+    let places = BINARY_PLACES + 1;
+    let scaled = numerator.magnitude() * BigUint::from(10_u8).pow(places);
+    let is_cut = &scaled % denominator != BigUint::ZERO;
+    let sign = if numerator.sign() == Sign::Minus { "-" } else { "" };
+    format!("{sign}{}.{}e-{places}", scaled / denominator, u8::from(is_cut)).parse().expect("it is a number")
 }
 
 #[cfg(test)]
@@ -65,7 +68,7 @@ mod tests {
     fn sum(terms: &[f64]) -> f64 {
         let mut sum = FloatSum::default();
         terms.iter().for_each(|term| sum.add(*term));
-        sum.round()
+        sum.divided_by(1)
     }
 
     #[test]

@@ -10,6 +10,7 @@ use anabranch_core::{
 };
 use futures::TryStreamExt;
 
+use self::total::stored_sum_type;
 pub(crate) use self::total::{Total, sum_type};
 
 /// `partial_sum(TABLE)`: the sum of each numeric column, over the substreams of one execution.
@@ -26,7 +27,7 @@ pub fn sum_columns() -> Function {
     Function::buffering("sum_columns", Sum).with_description("Sums each numeric column, in one row.")
 }
 
-/// A total for each numeric column, or none before the first batch.
+/// A total for each of [`kept_columns`], or none before the first batch.
 type Totals = Vec<Total>;
 
 struct Sum;
@@ -72,10 +73,8 @@ impl Buffering for Sum {
 }
 
 fn sum_schema(input: &Schema) -> Result<Schema> {
-    let sums = input
-        .fields()
-        .iter()
-        .filter_map(|field| Some(Field::new(field.name(), sum_type(field.data_type())?, true)));
+    let sums =
+        input.fields().iter().filter_map(|field| Some(Field::new(field.name(), sum_type(field)?, true)));
     let schema = Schema::new(sums.collect::<Vec<_>>());
     if schema.fields().is_empty() {
         return Err(Error::invalid("the input has no numeric column to sum"));
@@ -83,22 +82,47 @@ fn sum_schema(input: &Schema) -> Result<Schema> {
     Ok(schema)
 }
 
+/// The columns that have a total: those stored as numbers, and then the numbers that are stored as bytes.
+///
+/// A state from release 0.1.0 has only the former. So they keep their places, though a `BOOLEAN` in a byte is not summed.
+fn kept_columns(input: &Schema) -> Vec<usize> {
+    let (mut kept, others): (Vec<_>, Vec<_>) =
+        (0..input.fields().len()).partition(|&at| stored_sum_type(input.field(at).data_type()).is_some());
+    kept.extend(others.into_iter().filter(|&at| sum_type(input.field(at)).is_some()));
+    kept
+}
+
+/// Starts the totals if there are none, and refuses a state that lacks some.
+fn prepare(totals: &mut Totals, input: &Schema, kept: &[usize]) -> Result<()> {
+    if totals.is_empty() {
+        totals.resize_with(kept.len(), Total::default);
+    }
+    kept.get(totals.len()).map_or(Ok(()), |&missing| {
+        let name = input.field(missing).name();
+        Err(Error::invalid(format!(
+            "an earlier release began this sum, and left out `{name}`; run the call again"
+        )))
+    })
+}
+
 fn add(cx: &Context<()>, totals: &mut Totals, input: &RecordBatch) -> Result<()> {
-    totals.resize_with(cx.output_schema().fields().len(), Total::default);
-    let numeric = input.columns().iter().filter(|column| sum_type(column.data_type()).is_some());
-    totals.iter_mut().zip(numeric).try_for_each(|(total, column)| total.add(column))
+    let (schema, kept) = (cx.input_schema(), kept_columns(cx.input_schema()));
+    prepare(totals, schema, &kept)?;
+    let mut numeric = totals.iter_mut().zip(kept).filter(|(_, at)| sum_type(schema.field(*at)).is_some());
+    numeric.try_for_each(|(total, at)| total.add(schema.field(at), input.column(at)))
 }
 
 async fn merge(cx: &Context<()>, mut states: States<Totals>) -> Result<Batches> {
-    let fields = cx.output_schema().fields();
-    let mut totals = vec![Total::default(); fields.len()];
-    while let Some(state) = states.try_next().await? {
-        totals.iter_mut().zip(state).for_each(|(total, part)| total.merge(part));
+    let (schema, kept) = (cx.input_schema(), kept_columns(cx.input_schema()));
+    let mut totals = vec![Total::default(); schema.fields().len()];
+    while let Some(mut state) = states.try_next().await? {
+        prepare(&mut state, schema, &kept)?;
+        kept.iter().zip(state).for_each(|(&at, part)| totals[at].merge(part));
     }
-    let columns = totals.iter().zip(fields).map(|(total, field)| {
-        let overflow =
-            || Error::invalid(format!("the sum of `{}` overflows {}", field.name(), field.data_type()));
-        total.to_array(field.data_type()).ok_or_else(overflow)
+    let columns = totals.iter().zip(schema.fields()).filter_map(|(total, field)| {
+        let sum_type = sum_type(field)?;
+        let overflow = || Error::invalid(format!("the sum of `{}` overflows {sum_type}", field.name()));
+        Some(total.to_array(&sum_type).ok_or_else(overflow))
     });
     Ok(cx.batch(columns.collect::<Result<Vec<_>>>()?)?.into())
 }

@@ -9,23 +9,34 @@ use anabranch_core::arrow::array::{
 use anabranch_core::arrow::compute::cast;
 use anabranch_core::arrow::datatypes::{
     ArrowPrimitiveType, DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Decimal128Type,
-    Decimal256Type, Float64Type, Int64Type, UInt64Type, i256,
+    Decimal256Type, Field, Float64Type, Int64Type, UInt64Type, i256,
 };
-use num_bigint::BigInt;
+use anabranch_core::filter::extension::Extension;
+use num_bigint::{BigInt, BigUint};
 use serde::{Deserialize, Serialize};
 
-use super::float::FloatSum;
+use super::float::{FloatSum, nearest};
+use crate::extension::{WIDE_INTEGER, integers, is_integer};
+use crate::values::{plain, value_field};
 
 /// The type of a column's sum, if it is numeric.
-pub(crate) fn sum_type(column: &DataType) -> Option<DataType> {
+pub(crate) fn sum_type(column: &Field) -> Option<DataType> {
+    match Extension::of(value_field(column)) {
+        Some(extension) => is_integer(extension).then_some(WIDE_INTEGER),
+        None => stored_sum_type(column.data_type()),
+    }
+}
+
+/// The same for a column's storage.
+pub(super) fn stored_sum_type(column: &DataType) -> Option<DataType> {
     use DataType::*;
     match column {
         Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) => {
             Some(Decimal128(DECIMAL128_MAX_PRECISION, *scale))
         }
         Decimal256(_, scale) => Some(Decimal256(DECIMAL256_MAX_PRECISION, *scale)),
-        Dictionary(_, values) => sum_type(values),
-        RunEndEncoded(_, values) => sum_type(values.data_type()),
+        Dictionary(_, values) => stored_sum_type(values),
+        RunEndEncoded(_, values) => stored_sum_type(values.data_type()),
         _ if column.is_integer() => Some(Int64),
         _ if column.is_floating() => Some(Float64),
         _ => None,
@@ -41,7 +52,14 @@ pub(crate) struct Total {
 }
 
 impl Total {
-    pub(crate) fn add(&mut self, column: &ArrayRef) -> Result<()> {
+    /// Adds a column that has a [`sum_type`].
+    pub(crate) fn add(&mut self, field: &Field, column: &ArrayRef) -> Result<()> {
+        let Some(extension) = Extension::of(value_field(field)) else { return self.add_stored(column) };
+        self.whole += integers(extension, &plain(field, column)?.1)?.into_iter().flatten().sum::<BigInt>();
+        Ok(())
+    }
+
+    fn add_stored(&mut self, column: &ArrayRef) -> Result<()> {
         match column.data_type() {
             DataType::Int64 => {
                 self.whole += fold(column.as_primitive::<Int64Type>(), 0, |sum, n| sum + i128::from(n))
@@ -59,9 +77,11 @@ impl Total {
             DataType::Decimal256(..) => {
                 fold(column.as_primitive::<Decimal256Type>(), (), |(), n| self.whole += widen(n))
             }
-            DataType::Dictionary(_, values) => self.add(&cast(column, values)?)?,
-            DataType::RunEndEncoded(_, values) => self.add(&cast(column, values.data_type())?)?,
-            narrow => sum_type(narrow).map_or(Ok(()), |wide| self.add(&cast(column, &wide)?))?,
+            DataType::Dictionary(_, values) => self.add_stored(&cast(column, values)?)?,
+            DataType::RunEndEncoded(_, values) => self.add_stored(&cast(column, values.data_type())?)?,
+            narrow => {
+                stored_sum_type(narrow).map_or(Ok(()), |wide| self.add_stored(&cast(column, &wide)?))?
+            }
         }
         Ok(())
     }
@@ -71,14 +91,18 @@ impl Total {
         self.float.merge(&other.float);
     }
 
-    /// The float that is nearest to the sum, which has this [`sum_type`].
-    pub(crate) fn to_float(&self, sum_type: &DataType) -> f64 {
+    /// The float that is nearest to the mean of `count` values, whose sum has this [`sum_type`].
+    pub(crate) fn mean(&self, sum_type: &DataType, count: u64) -> f64 {
         let scale = match *sum_type {
-            DataType::Float64 => return self.float.round(),
-            DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => i32::from(scale),
+            DataType::Float64 => return self.float.divided_by(count),
+            DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => scale,
             _ => 0,
         };
-        format!("{}e{}", self.whole, -scale).parse().unwrap_or(f64::NAN)
+        let power = BigUint::from(10_u8).pow(scale.unsigned_abs().into());
+        match scale {
+            0.. => nearest(&self.whole, &(power * count)),
+            _ => nearest(&(&self.whole * BigInt::from(power)), &count.into()),
+        }
     }
 
     /// The sum as one row of a [`sum_type`], unless it does not fit.
@@ -94,7 +118,7 @@ impl Total {
                     .with_data_type(sum_type.clone()),
             ),
             DataType::Int64 => Arc::new(Int64Array::from_value((&self.whole).try_into().ok()?, 1)),
-            DataType::Float64 => Arc::new(Float64Array::from_value(self.float.round(), 1)),
+            DataType::Float64 => Arc::new(Float64Array::from_value(self.float.divided_by(1), 1)),
             _ => return None,
         })
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anabranch_filter::extension::Extension;
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type, IntervalUnit};
@@ -23,13 +24,13 @@ pub(super) struct Keys {
 /// The key columns as they come out, which is without dictionaries.
 pub(super) fn output_fields(keys: &[FieldRef]) -> Result<Vec<Field>> {
     let output_field = |key: &FieldRef| {
-        let refuse = || {
-            Error::invalid(format!(
-                "column `{}` of type {} cannot be grouped by",
-                key.name(),
-                key.data_type()
-            ))
+        let refuse_as = |name: &dyn std::fmt::Display| {
+            Error::invalid(format!("column `{}` of type {name} cannot be grouped by", key.name()))
         };
+        if let Some(extension) = Extension::find(key, is_unlike_its_storage) {
+            return Err(refuse_as(&extension));
+        }
+        let refuse = || refuse_as(key.data_type());
         if !is_canonical(key.data_type(), true) {
             return Err(refuse());
         }
@@ -39,6 +40,11 @@ pub(super) fn output_fields(keys: &[FieldRef]) -> Result<Vec<Field>> {
         Ok(Field::new(key.name(), empty[0].data_type().clone(), true).with_metadata(key.metadata().clone()))
     };
     keys.iter().map(output_field).collect()
+}
+
+/// Whether the stored values may be equal or ordered in another way than those that they stand for.
+fn is_unlike_its_storage(extension: Extension) -> bool {
+    matches!(extension, Extension::HugeInt | Extension::UHugeInt | Extension::TimeTz | Extension::Unknown(_))
 }
 
 /// Whether equal values have equal bytes, after [`canonical`], which mends only a column's own floats.

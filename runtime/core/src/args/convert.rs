@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use anabranch_filter::extension::Extension;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, new_null_array};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Field, Float64Type};
 
 use super::value::Value;
 use crate::{Error, Result};
@@ -46,8 +47,22 @@ fn family(data_type: &DataType) -> Family {
     }
 }
 
-/// How a column of one type suits a parameter of another, if it does.
+/// How a column suits a parameter, if it does. An extension type suits by its meaning, and not by its storage.
+pub(super) fn field_fit(from: &Field, to: &DataType) -> Option<Fit> {
+    match Extension::of(from) {
+        Some(Extension::Bool8) => type_fit(&DataType::Boolean, to),
+        Some(extension) if !extension.is_readable_as_stored() => None,
+        _ => type_fit(from.data_type(), to),
+    }
+}
+
+/// The same for an array without its field, where an `Int8` may be a Boolean in a byte.
 pub(crate) fn column_fit(from: &DataType, to: &DataType) -> Option<Fit> {
+    let is_bool8 = (from, to) == (&DataType::Int8, &DataType::Boolean);
+    type_fit(from, to).or(is_bool8.then_some(Fit::Converted))
+}
+
+fn type_fit(from: &DataType, to: &DataType) -> Option<Fit> {
     use Family::*;
     match (family(from), family(to)) {
         _ if from == to => Some(Fit::Exact),
@@ -59,7 +74,7 @@ pub(crate) fn column_fit(from: &DataType, to: &DataType) -> Option<Fit> {
     }
 }
 
-/// The same for a constant, which JSON and command lines can only spell as text or as a plain number.
+/// How a constant suits a parameter. It has more ways than a column, since JSON and command lines have only text and plain numbers.
 pub(crate) fn constant_fit(from: &DataType, to: &DataType) -> Option<Fit> {
     use Family::*;
     column_fit(from, to).or(match (family(from), family(to)) {

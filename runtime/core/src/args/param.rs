@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 
+use anabranch_filter::extension::Extension;
 use arrow::array::make_comparator;
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
@@ -191,13 +192,20 @@ impl Param {
         Ok(value)
     }
 
-    /// Checks the type that a caller brought for an ANY parameter.
-    pub(super) fn admit_type(&self, data_type: &DataType) -> Result<()> {
-        if self.type_tests.is_empty() || self.type_tests.iter().any(|(_, test)| test(data_type)) {
+    /// Checks the type that a caller brought for an ANY parameter. A test sees no extension type, so a
+    /// column that means something else than its storage must not pass for that.
+    pub(super) fn admit_type(&self, data_type: &DataType, extension: Option<Extension>) -> Result<()> {
+        let is_as_stored = data_type.is_nested() || extension.is_none_or(Extension::is_readable_as_stored);
+        let passes = |test: TypeTest| match extension {
+            Some(Extension::Bool8) => test(data_type) && test(&DataType::Boolean),
+            _ => is_as_stored && test(data_type),
+        };
+        if self.type_tests.is_empty() || self.type_tests.iter().any(|(_, test)| passes(*test)) {
             return Ok(());
         }
-        let tests = list(self.type_tests.iter().map(|(name, _)| name));
-        Err(Error::invalid(format!("argument `{}` has the type {data_type}, which fails {tests}", self.name)))
+        let (given, tests) =
+            (type_name(data_type, extension), list(self.type_tests.iter().map(|(name, _)| name)));
+        Err(Error::invalid(format!("argument `{}` has the type {given}, which fails {tests}", self.name)))
     }
 
     fn convert(&self, value: &Value) -> Result<Value> {
@@ -209,6 +217,11 @@ impl Param {
     fn compare(&self, value: &Value, limit: &Value) -> Result<Ordering> {
         Ok(make_comparator(&value.0, &self.convert(limit)?.0, SortOptions::default())?(0, 0))
     }
+}
+
+/// How a message names a caller's type.
+pub(super) fn type_name(storage: &DataType, extension: Option<Extension>) -> String {
+    extension.map_or_else(|| storage.to_string(), |extension| format!("{extension} (stored as {storage})"))
 }
 
 /// What `#[arg(...)]` expands to.

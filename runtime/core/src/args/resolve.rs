@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use anabranch_filter::extension::Extension;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 
-use super::convert::{Fit, column_fit, constant_fit};
+use super::convert::{Fit, constant_fit, field_fit};
 use super::field::{Item, items};
+use super::param::type_name;
 use super::{Param, Supplied, Value};
 use crate::call::Request;
 use crate::error::{list, suggestion};
@@ -138,7 +140,9 @@ impl<'a> Candidate<'a> {
             // By name, varargs come as one list.
             let values = if param.is_varargs() && !repeats { items(value)? } else { vec![value.clone()] };
             for value in &values {
-                self.weigh(param, value.data_type(), constant_fit)?;
+                self.weigh(param, value.data_type(), None, |declared| {
+                    constant_fit(value.data_type(), declared)
+                })?;
             }
             self.items[at].get_or_insert_default().extend(values.into_iter().map(Item::Constant));
         }
@@ -195,7 +199,9 @@ impl<'a> Candidate<'a> {
                 return Err(miscounted());
             }
             for (nth, (_, field)) in taken.iter().enumerate() {
-                self.weigh(param, field.data_type(), column_fit)?;
+                self.weigh(param, field.data_type(), Extension::of(field), |declared| {
+                    field_fit(field, declared)
+                })?;
                 let name = if param.is_varargs() {
                     format!("{}_{nth}", param.name())
                 } else {
@@ -215,11 +221,13 @@ impl<'a> Candidate<'a> {
         &mut self,
         param: &Param,
         given: &DataType,
-        fit: fn(&DataType, &DataType) -> Option<Fit>,
+        extension: Option<Extension>,
+        fit: impl Fn(&DataType) -> Option<Fit>,
     ) -> Result<()> {
         let fit = match param.data_type() {
-            None => param.admit_type(given).map(|()| Fit::Any)?,
-            Some(declared) => fit(given, declared).ok_or_else(|| {
+            None => param.admit_type(given, extension).map(|()| Fit::Any)?,
+            Some(declared) => fit(declared).ok_or_else(|| {
+                let given = type_name(given, extension);
                 Error::invalid(format!("argument `{}` must be {declared}, but is {given}", param.name()))
             })?,
         };

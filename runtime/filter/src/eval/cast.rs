@@ -37,7 +37,25 @@ pub(super) fn convert(array: &ArrayRef, from: &Type, to: &Type) -> Result<ArrayR
     match (from, to) {
         _ if from == to => Ok(array.clone()),
         (Null, _) => Ok(new_null_array(&to.storage(), array.len())),
-        (Enum, Text) => Ok(array.clone()),
+        (Enum, Text) | (Blob, Bytes(_)) => Ok(array.clone()),
+        (Text, Bytes(_)) => uuids(array),
+        (Decimal { .. }, UHugeInt) => unsigned(array.as_primitive()),
+        (List(from), List(to)) => {
+            let (_, offsets, items, nulls) = array.as_list::<i64>().clone().into_parts();
+            let item = Arc::new(Field::new_list_field(to.storage(), true));
+            Ok(Arc::new(LargeListArray::try_new(item, offsets, nested(&items, from, to)?, nulls)?))
+        }
+        (Struct(from), Struct(to)) => {
+            let parent = array.as_struct();
+            let pairs = parent.columns().iter().zip(from.iter().zip(to));
+            let children = pairs.map(|(child, ((_, from), (_, to)))| nested(child, from, to));
+            let fields = to.iter().map(|(name, of)| Field::new(name, of.storage(), true)).collect();
+            Ok(Arc::new(StructArray::try_new(
+                fields,
+                children.collect::<Result<_>>()?,
+                parent.nulls().cloned(),
+            )?))
+        }
         (Date, &Timestamp { unit, .. }) => {
             rescale_time(array, i32::MAX.into(), 86_400 * per_second(unit), 1, to)
         }
@@ -58,6 +76,33 @@ pub(super) fn convert(array: &ArrayRef, from: &Type, to: &Type) -> Result<ArrayR
         (_, Float | Double) => Ok(to_float(array.as_primitive(), from, to)),
         _ => rescale(cast(array, &Type::HUGEINT.storage())?.as_primitive(), from, to),
     }
+}
+
+fn nested(array: &ArrayRef, from: &Type, to: &Type) -> Result<ArrayRef> {
+    cast(&convert(array, from, to)?, &to.storage())
+}
+
+/// Parses 32 hex digits. As in DuckDB, they may have hyphens anywhere, and braces around them.
+fn uuids(texts: &ArrayRef) -> Result<ArrayRef> {
+    let parse = |text: &str| {
+        let digits =
+            text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(text).replace('-', "");
+        let number =
+            u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32 && !digits.starts_with('+'));
+        number.map(u128::to_be_bytes).ok_or_else(|| Error::evaluation(format!("{text:?} is not a UUID")))
+    };
+    let texts = cast(texts, &DataType::Utf8View)?;
+    let bytes = texts.as_string_view().iter().map(|text| text.map(parse).transpose());
+    Ok(Arc::new(bytes.collect::<Result<LargeBinaryArray>>()?))
+}
+
+/// A UHUGEINT is held with its top bit inverted, so that it orders as a signed integer does.
+fn unsigned(values: &Decimal128Array) -> Result<ArrayRef> {
+    let held = values.try_unary(|value| match value {
+        0.. => Ok(value ^ i128::MIN),
+        _ => Err(out_of_range(value, &Type::UHugeInt)),
+    });
+    Ok(wide(held?))
 }
 
 fn scale(of: &Type) -> u8 {

@@ -19,6 +19,8 @@ pub(super) fn for_comparison(left: &Type, right: &Type) -> Result<Type> {
         (Text | Enum, Text | Enum) => Text,
         (Boolean, integer @ Integer { .. }) | (integer @ Integer { .. }, Boolean) => integer.clone(),
         _ if left.is_number() && right.is_number() => number(left, right),
+        _ if is_sent_for(right, left) => left.clone(),
+        _ if is_sent_for(left, right) => right.clone(),
         (Time(a), Time(b)) => Time(*a.max(b)),
         (Timestamp { zoned: true, .. }, Timestamp { zoned: true, .. }) => {
             Timestamp { unit: TimeUnit::Microsecond, zoned: true }
@@ -37,6 +39,26 @@ pub(super) fn for_comparison(left: &Type, right: &Type) -> Result<Type> {
         (UHugeInt, other) | (other, UHugeInt) if other.is_number() => return Err(inexact()),
         _ => return Err(Error::malformed(format!("{left} cannot be compared with {right}"))),
     })
+}
+
+/// Whether DuckDB sends a value of the type `meant` as `sent`, unless `arrow_lossless_conversion` is set.
+///
+/// It also sends a TIMETZ as a TIME, but without the offset, so that is not among these.
+fn is_sent_for(sent: &Type, meant: &Type) -> bool {
+    use Type::*;
+    match (sent, meant) {
+        (Text, _) if *meant == Type::UUID => true,
+        (Blob, _) if *meant == Type::BIT => true,
+        (Decimal { digits: MAX_DIGITS, scale: 0 }, Integer { bits: 128, .. } | UHugeInt) => true,
+        (List(sent), List(meant)) => is_sent_for(sent, meant),
+        (Struct(sent), Struct(meant)) => {
+            let is_alike = |((a, sent), (b, meant)): (&(String, Type), &(String, Type))| {
+                a == b && (sent == meant || is_sent_for(sent, meant))
+            };
+            sent.len() == meant.len() && sent.iter().zip(meant).all(is_alike)
+        }
+        _ => false,
+    }
 }
 
 /// The type in which `list_contains` compares elements with a value.

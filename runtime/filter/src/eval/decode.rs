@@ -9,6 +9,7 @@ use arrow::datatypes::*;
 
 use super::types::{MAX_DIGITS, Type, per_second};
 use crate::error::{Error, Result};
+use crate::extension::Extension;
 
 const MICROS_PER_DAY: i128 = 86_400_000_000;
 
@@ -26,7 +27,7 @@ pub(super) fn decode(array: &ArrayRef, of: &Type) -> Result<ArrayRef> {
         }
         (Type::Integer { bits: 128, .. }, _) => from_bytes(array, i128::from_le_bytes),
         (Type::UHugeInt, _) => from_bytes(array, |bytes| i128::from_le_bytes(bytes) ^ i128::MIN),
-        (Type::TimeTz, _) => from_bytes(array, |bytes| zoned_time(u64::from_le_bytes(bytes))),
+        (Type::TimeTz, _) => from_bytes(array, |bytes| Extension::time_tz_order(bytes).into()),
         (Type::Date, DataType::Date64) => cast(&cast(array, &DataType::Date32)?, &DataType::Int32)?,
         (Type::Time(_), DataType::Time32(_)) => cast(&cast(array, &DataType::Int32)?, &DataType::Int64)?,
         (Type::Interval, _) => intervals(array)?,
@@ -146,12 +147,6 @@ fn from_bytes<const N: usize>(array: &ArrayRef, read: impl Fn([u8; N]) -> i128) 
     let (values, _) = array.as_fixed_size_binary().value_data().as_chunks();
     let values = values.iter().take(array.len()).map(|bytes| read(*bytes)).collect();
     wide(Decimal128Array::new(values, array.nulls().cloned()))
-}
-
-/// Orders by the time in UTC, and then by the offset. The low 24 bits count seconds westward.
-fn zoned_time(bits: u64) -> i128 {
-    let west = i128::from(bits & 0xff_ffff);
-    i128::from(bits) + ((west * 1_000_000) << 24)
 }
 
 fn intervals(array: &ArrayRef) -> Result<ArrayRef> {

@@ -4,13 +4,12 @@ use std::fmt;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 
+use crate::extension::Extension;
+
 /// The most digits of a decimal.
 pub(super) const MAX_DIGITS: u8 = 38;
 /// The most digits of a decimal that DuckDB holds in 64 bits.
 pub(super) const MAX_SHORT_DIGITS: u8 = 18;
-
-const GEOMETRIES: [&str; 7] =
-    ["wkb", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Type {
@@ -52,28 +51,22 @@ pub(super) enum Type {
 
 impl Type {
     pub(super) const HUGEINT: Self = Self::Integer { bits: 128, signed: true };
+    pub(super) const UUID: Self = Self::Bytes("UUID");
+    pub(super) const BIT: Self = Self::Bytes("BIT");
 
     pub(super) fn of(field: &Field) -> Self {
-        let Some(name) = field.extension_type_name() else {
-            return Self::of_storage(field.data_type());
-        };
-        let plain = Self::of_storage(field.data_type());
-        match (name, field.data_type()) {
-            ("arrow.bool8", DataType::Int8) => Self::Boolean,
-            ("arrow.uuid", DataType::FixedSizeBinary(16)) => Self::Bytes("UUID"),
-            ("arrow.json", _) if plain == Self::Text => plain,
-            ("arrow.opaque", storage) => match (duckdb_name(field).as_deref(), storage) {
-                (Some("hugeint"), DataType::FixedSizeBinary(16)) => Self::HUGEINT,
-                (Some("uhugeint"), DataType::FixedSizeBinary(16)) => Self::UHugeInt,
-                (Some("time_tz"), DataType::FixedSizeBinary(8)) => Self::TimeTz,
-                (Some("bit"), _) if plain == Self::Blob => Self::Bytes("BIT"),
-                (Some("bignum"), _) if plain == Self::Blob => Self::Bytes("BIGNUM"),
-                _ => Self::Unknown(name.to_owned()),
-            },
-            _ if name.strip_prefix("geoarrow.").is_some_and(|shape| GEOMETRIES.contains(&shape)) => {
-                Self::Other(field.data_type().clone())
-            }
-            _ => Self::Unknown(name.to_owned()),
+        match Extension::of(field) {
+            None => Self::of_storage(field.data_type()),
+            Some(Extension::Bool8) => Self::Boolean,
+            Some(Extension::Uuid) => Self::UUID,
+            Some(Extension::Json) => Self::Text,
+            Some(Extension::HugeInt) => Self::HUGEINT,
+            Some(Extension::UHugeInt) => Self::UHugeInt,
+            Some(Extension::TimeTz) => Self::TimeTz,
+            Some(Extension::Bit) => Self::BIT,
+            Some(Extension::BigNum) => Self::Bytes("BIGNUM"),
+            Some(Extension::Geometry(_)) => Self::Other(field.data_type().clone()),
+            Some(Extension::Unordered(name) | Extension::Unknown(name)) => Self::Unknown(name.to_owned()),
         }
     }
 
@@ -206,12 +199,6 @@ pub(super) fn per_second(unit: TimeUnit) -> i64 {
         TimeUnit::Microsecond => 1_000_000,
         TimeUnit::Nanosecond => 1_000_000_000,
     }
-}
-
-/// DuckDB's name for a type that it sends as `arrow.opaque`.
-fn duckdb_name(field: &Field) -> Option<String> {
-    let metadata: serde_json::Value = serde_json::from_str(field.extension_type_metadata()?).ok()?;
-    metadata["type_name"].as_str().filter(|_| metadata["vendor_name"] == "DuckDB").map(str::to_owned)
 }
 
 impl fmt::Display for Type {

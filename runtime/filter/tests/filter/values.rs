@@ -26,6 +26,17 @@ impl Table {
         Self(self.0.with_metadata(metadata), self.1)
     }
 
+    fn duckdb(self, type_name: &str) -> Self {
+        let details = format!(r#"{{"type_name": "{type_name}", "vendor_name": "DuckDB"}}"#);
+        let metadata = [("ARROW:extension:name", "arrow.opaque"), ("ARROW:extension:metadata", &details)];
+        Self(
+            self.0.with_metadata(HashMap::from(
+                metadata.map(|(key, value)| (key.to_owned(), value.to_owned())),
+            )),
+            self.1,
+        )
+    }
+
     fn passing(&self, condition: Expr) -> Result<Vec<bool>, Error> {
         let history = History::bind(&Filter::from(condition), &Schema::new(vec![self.0.clone()]))?;
         let mask = history.predicates().evaluate(self.1.len(), |_| Some(&self.1))?;
@@ -227,6 +238,27 @@ fn extension_types_are_known_or_malformed() {
     assert_eq!(flags.outcome(x()), "FTTN");
     assert_eq!(flags.outcome(x().is_in([true])), "FTTN");
     assert_eq!(Table::of(Int8, "1").extension("example.money").error(x().is_null()), ErrorKind::Malformed);
+}
+
+#[test]
+fn an_extension_type_is_compared_with_what_duckdb_sends_for_it_by_default() {
+    let sixteen = |values: [[u8; 16]; 3]| {
+        Table::new(Arc::new(FixedSizeBinaryArray::try_from_iter(values.iter()).unwrap()))
+    };
+    let ids = sixteen([1, 0xab, 1 << 127].map(u128::to_be_bytes)).extension("arrow.uuid");
+    assert_eq!(ids.outcome(x().eq("00000000-0000-0000-0000-0000000000AB")), "FTF");
+    assert_eq!(ids.outcome(x().gt("{7fffffffffffffffffffffffffffffff}")), "FFT");
+    assert_eq!(ids.outcome(x().is_in(["00000000-0000-0000-0000-000000000001"])), "TFF");
+    for text in ["", "1", "+0000000000000000000000000000001", "g0000000000000000000000000000001"] {
+        assert_eq!(ids.error(x().eq(text)), ErrorKind::Evaluation);
+    }
+
+    let wide = |digits| of(Decimal128(38, 0), digits);
+    let signed = sixteen([-1, 256, 1 << 100].map(i128::to_le_bytes)).duckdb("hugeint");
+    assert_eq!(signed.outcome(x().gt(wide("255"))), "FTT");
+    let unsigned = sixteen([0, 256, u128::MAX].map(u128::to_le_bytes)).duckdb("uhugeint");
+    assert_eq!(unsigned.outcome(x().gt(wide("255"))), "FTT");
+    assert_eq!(unsigned.error(x().eq(wide("-1"))), ErrorKind::Evaluation);
 }
 
 #[test]
