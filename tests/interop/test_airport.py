@@ -5,8 +5,8 @@ Their strict catalogs are `sa` and `sx`.
 
 import datetime
 import hashlib
-import re
 import json
+import re
 import time
 from contextlib import contextmanager
 from decimal import Decimal
