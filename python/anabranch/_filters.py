@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from ._objects import splits_microseconds
 from ._spent import list_whole
 from ._values import encode_row, one_value
 
@@ -58,6 +59,8 @@ def _node(condition: Condition, values: list[pa.Array[Any]]) -> _Node:
 
     def reference(literal: object) -> int:
         values.append(one_value(literal, f"the value in the filter on {name!r}"))
+        if splits_microseconds(values[-1]):
+            raise ValueError(f"the filter on {name!r} has a duration with nanoseconds, which filters ignore")
         return len(values) - 1
 
     if operator not in _OPERATORS:

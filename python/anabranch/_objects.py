@@ -30,6 +30,16 @@ def whole_column(column: Any, array: Any) -> Any:
     return array
 
 
+def splits_microseconds(array: Any) -> bool:
+    """Whether a duration at any depth is no whole number of microseconds."""
+    if pa.types.is_struct(array.type):
+        return any(map(splits_microseconds, array.flatten()))
+    if pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
+        return splits_microseconds(array.flatten())
+    is_fine = array.type == pa.duration("ns")
+    return is_fine and any(ticks % 1000 for ticks in array.drop_null().cast(pa.int64()).to_pylist())
+
+
 def _fitting_type(objects: Iterable[Any], kind: Any) -> Any:
     if not _has_times(kind):
         return kind

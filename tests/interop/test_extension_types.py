@@ -132,15 +132,15 @@ def test_filters_and_top_n(sql, database, data_dir, type, lossless):
         f"struct.a > {value}",
         "x IS NULL",
     ]
-    conditions += [f"list = [{value}]", f"struct = {{'a': {value}}}", f"list_contains(list, {value})"]
-    conditions += ["x IN (SELECT x FROM source WHERE id IN (2, 3))"]
+    nested = [f"list = [{value}]", f"struct = {{'a': {value}}}", f"list_contains(list, {value})"]
+    conditions += [*nested, "x IN (SELECT x FROM source WHERE id IN (2, 3))"]
     tails = [f"WHERE {condition} ORDER BY id" for condition in conditions]
     tails += [f"ORDER BY x {way}, id LIMIT 3" for way in ["ASC", "DESC", "NULLS FIRST"]]
     if (type, lossless) == ("TIMETZ", False):
-        # DuckDB sends the literal without its offset.
-        with pytest.raises(haybarn.Error, match="cannot be compared with TIME exactly"):
-            sql(f"FROM a.read_parquet('f.parquet') {tails[0]}")
-        tails = tails[len(conditions) :]
+        # DuckDB passes on only a nested literal, and sends that without its offset.
+        with pytest.raises(haybarn.Error, match=r"cannot be compared with TIME\[\] exactly"):
+            sql(f"FROM a.read_parquet('f.parquet') WHERE {nested[0]}")
+        tails = [tail for tail in tails if not any(condition in tail for condition in nested)]
     for tail in tails:
         found = sql(f"SELECT id FROM a.read_parquet('f.parquet') {tail}")
         assert found == sql(f"SELECT id FROM source {tail}"), tail

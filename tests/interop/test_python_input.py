@@ -225,10 +225,15 @@ def test_times_that_no_type_holds_are_an_error(client, values):
         client.call("echo", BATCH, filters=[("n", "in", values)])
 
 
-@pytest.mark.parametrize(("value", "step"), [(MOMENT, pd.Timedelta(1)), (SPAN, pd.Timedelta(1))])
-def test_a_nested_literal_keeps_its_nanoseconds(client, value, step):
-    frame = objects([[value - step], [value], [value + step]]).assign(row=range(3))
-    for literal in [[value], np.array([value], dtype=object)]:
+@pytest.mark.parametrize("condition", [("x", "=", SPAN), ("x", "in", [SPAN]), ("x", "=", {"a": [SPAN]})])
+def test_a_duration_that_a_filter_would_cut_is_an_error(client, condition):
+    with pytest.raises(ValueError, match="has a duration with nanoseconds"):
+        client.call("echo", objects([SPAN]), filters=[condition])
+
+
+def test_a_nested_literal_keeps_its_nanoseconds(client):
+    frame = objects([[MOMENT + SPAN], [MOMENT], [MOMENT - SPAN]]).assign(row=range(3))
+    for literal in [[MOMENT], np.array([MOMENT], dtype=object)]:
         kept = client.call("echo", frame, filters=[("x", "=", literal)]).read_all()
         assert kept["row"].to_pylist() == [1]
 

@@ -143,8 +143,8 @@ class Relations(Expressions):
     def profile(self, source):
         profiled = f"""SELECT "rows" k, nulls v, max s FROM {self.table_call("a.profile", source)}"""
         counted = f"SELECT count(*) k, count(*) - count(v) v, max(v)::VARCHAR s FROM {source}"
-        having = "" if self.is_airport else " HAVING count(*) > 0"
-        sql = either(f"""{profiled} WHERE "column" = 'v'""", counted + having)
+        # Airport does start it for no rows, unless DuckDB's planner can tell that there are none.
+        sql = either(f"""{profiled} WHERE "column" = 'v' AND "rows" > 0""", f"{counted} HAVING count(*) > 0")
         return source.then(f"SELECT k::BIGINT k, v::BIGINT v, s FROM ({sql})", 1)
 
     def sessions(self, source):

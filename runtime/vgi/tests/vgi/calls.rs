@@ -102,7 +102,10 @@ async fn a_scan_is_refused_if_its_columns_are_not_the_ones_that_were_planned() {
     };
     let of = |batch: RecordBatch| batch.schema();
 
-    assert_eq!(planned(&of(source(["price", "qty"], ["x", "y"], "element"))).await.output(), [now.clone()]);
+    assert_eq!(
+        planned(&of(source(["price", "qty"], ["x", "y"], "element"))).await.output(),
+        std::slice::from_ref(&now)
+    );
     planned(&of(source(["qty", "price"], ["x", "y"], "item"))).await.assert_fails("schema_changed");
     planned(&of(source(["price", "qty"], ["y", "x"], "item"))).await.assert_fails("schema_changed");
     planned(&now.schema().project(&[0, 1]).unwrap()).await.assert_fails("schema_changed");
