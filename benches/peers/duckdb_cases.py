@@ -19,6 +19,7 @@ class Query(NamedTuple):
     argument: str
     rows: int
     stateful: bool = False
+    is_aggregate: bool = False
 
 
 QUERIES = [
@@ -63,13 +64,16 @@ def database(server: servers.Server, catalog: str, query: Query, settings: str) 
     rows = query.rows
     sql = f"SELECT count(n), sum(n) FROM worker.{query.function}({query.argument.format(rows=rows)})"
     expected = (1 if query.stateful else rows, rows * (rows - 1) // 2)
+    if query.is_aggregate:
+        sql, expected = f"SELECT worker.{query.function}({query.argument}) FROM numbers", (10,)
 
     with server() as url, haybarn.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as db:
-        for name in ["httpfs", "vgi"]:
+        extension = "airport" if url.startswith("grpc") else "vgi"
+        for name in ["httpfs", extension]:
             db.load_extension(f"{os.environ['DUCKDB_EXTENSIONS']}/{name}.duckdb_extension")
         db.execute(f"SET enable_progress_bar = false; {settings}")
         db.execute("CREATE TABLE numbers AS FROM range(?) t(n)", [rows])
-        db.execute(f"ATTACH '{catalog}' AS worker (TYPE vgi, LOCATION '{url}')")
+        db.execute(f"ATTACH '{catalog}' AS worker (TYPE {extension}, LOCATION '{url}')")
 
         def work() -> None:
             [result] = db.execute(sql).fetchall()

@@ -6,6 +6,7 @@ import sys
 
 import duckdb_cases
 import flight_cases
+import guard_cases
 import report
 import servers
 from measure import Case, compare
@@ -20,10 +21,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15, metavar="N", help="pairs in a case (default: 15)")
     parser.add_argument("--quick", action="store_true", help="run each case once on little data")
     parser.add_argument("--list", action="store_true", help="list the cases, and run none")
+    parser.add_argument("--guards", metavar="BINARY", help="instead, compare with this build of 0.1.0")
     options = parser.parse_args()
 
     rust_names = [name for name in RUST_CLIENT_CASES if options.filter in name]
     cases = [*flight_cases.cases(options.quick), *duckdb_cases.cases(options.quick)]
+    if options.guards:
+        rust_names, cases = [], list(guard_cases.cases(options.quick, options.guards))
     cases = [case for case in cases if options.filter in case.name]
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")

@@ -17,9 +17,9 @@ Server = Callable[[], AbstractContextManager[str]]
 
 
 @contextmanager
-def anabranch(listener: str) -> Iterator[str]:
+def anabranch(listener: str, *flags: str, binary: str = "") -> Iterator[str]:
     with scratch() as (store, socket):
-        command = [os.environ["ANABRANCH_BINARY"], "serve", f"--store={store}/state.db"]
+        command = [binary or os.environ["ANABRANCH_BINARY"], "serve", f"--store={store}/state.db", *flags]
         listeners = {"flight": "127.0.0.1:0", listener: socket if listener == "vgi-unix" else "127.0.0.1:0"}
         command += [f"--{name}={address}" for name, address in listeners.items()]
         with running(command, rf"(?s){listener} (\S+).*ready", store) as url:

@@ -70,9 +70,14 @@ async fn values_that_sql_finds_equal_count_once_at_any_depth() {
 }
 
 #[tokio::test]
+async fn an_extension_type_of_the_callers_own_counts_as_its_storage() {
+    assert_eq!(count(extension("example.id", int64("x", &[1, 2, 1]))).await.unwrap(), 2);
+}
+
+#[tokio::test]
 async fn values_that_cannot_be_compared_are_refused() {
-    for column in nestings(money("x", &[1])) {
-        assert_refused(count(column).await, "unknown extension type example.money");
+    for column in nestings(foreign("x", &[1])) {
+        assert_refused(count(column).await, "unknown extension type arrow.opaque");
     }
     assert_refused(count(intervals("x", &[(i32::MAX, 30, 0)])).await, "interval is too long");
 }
@@ -81,7 +86,7 @@ async fn values_that_cannot_be_compared_are_refused() {
 async fn keys_that_sql_finds_equal_are_one_group_or_are_refused() {
     let [flat, nested @ ..] = nestings(float64("key", &[-0.0, f64::NAN, 0.0, -f64::NAN]));
     assert_eq!(rows(&grouped(flat).await.unwrap()), ["0.0 | 2", "NaN | 2"]);
-    let others = [intervals("key", &[(0, 1, 0)]), hugeint("key", &[1]), money("key", &[1])];
+    let others = [intervals("key", &[(0, 1, 0)]), hugeint("key", &[1]), foreign("key", &[1])];
     for key in nested.into_iter().chain(others.into_iter().flat_map(nestings)) {
         assert_refused(grouped(key).await, "cannot be grouped by");
     }

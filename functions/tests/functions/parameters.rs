@@ -28,7 +28,7 @@ fn a_constant_in_a_byte_can_be_a_boolean() {
 #[tokio::test]
 async fn other_extension_types_are_not_taken_for_their_storage() {
     let length = || Function::from_fn("length", ["bytes"], |bytes: &[u8]| bytes.len() as i64);
-    assert_refused(checked(explode(), [money("x", &[1])]).await, "but is example.money");
+    assert_refused(checked(explode(), [foreign("x", &[1])]).await, "but is arrow.opaque");
     assert_refused(checked(length(), [uhugeint("x", &[1])]).await, "but is UHUGEINT");
     let shape = extension("geoarrow.wkb", column("x", BinaryArray::from_vec(vec![b"abc"])));
     assert_eq!(rows(&checked(length(), [shape]).await.unwrap()), ["3"]);
@@ -56,7 +56,7 @@ impl ScalarFunction for IsNull {
 async fn a_test_of_the_type_is_not_passed_by_storage() {
     let is_null = || Function::scalar("is_null", IsNull);
     assert_eq!(rows(&checked(is_null(), [int64("x", &[1])]).await.unwrap()), ["false"]);
-    for column in [bool8("x", &[1]), money("x", &[1])] {
+    for column in [bool8("x", &[1]), foreign("x", &[1])] {
         assert_refused(checked(is_null(), [column]).await, "which fails is_numeric");
     }
 }

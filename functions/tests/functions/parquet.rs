@@ -147,7 +147,7 @@ async fn copy_from_takes_no_type_for_its_storage() {
         (int64("x", &[5]), bool8("x", &[1]), "is Int64, and the table's is BOOLEAN"),
         (bool8("x", &[1]), int64("x", &[5]), "is BOOLEAN, and the table's is Int64"),
         (uuid("x", &[1]), hugeint("x", &[1]), "is UUID, and the table's is HUGEINT"),
-        (money("x", &[1]), int64("x", &[1]), "is example.money"),
+        (foreign("x", &[1]), int64("x", &[1]), "is arrow.opaque"),
         (hugeint("x", &[-1]), uhugeint("x", &[1]), "does not fit UHUGEINT"),
     ] {
         folder.place("f.parquet", found);

@@ -126,7 +126,7 @@ async fn extension_types_are_described_by_their_meaning() {
             extension("arrow.json", column("x", StringArray::from(vec!["{}", "1"]))),
             "JSON | 2 | 0 | 1 | {} | NULL | 2",
         ),
-        (money("x", &[1, 2]), "example.money | 2 | 0 | NULL | NULL | NULL | NULL"),
+        (foreign("x", &[1, 2]), "arrow.opaque | 2 | 0 | NULL | NULL | NULL | NULL"),
     ] {
         assert_eq!(described(column).await, format!("x | {expected} | {NO_QUANTILES}"));
     }

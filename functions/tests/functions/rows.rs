@@ -10,7 +10,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn echo_keeps_values_and_extension_types() {
-    let columns = [nestings(hugeint("n", &[1, -1, i128::MAX])), nestings(money("m", &[1, 2, 3]))].concat();
+    let columns = [nestings(hugeint("n", &[1, -1, i128::MAX])), nestings(foreign("m", &[1, 2, 3]))].concat();
     assert_eq!(checked(echo(), columns.clone()).await.unwrap(), table(columns));
 }
 

@@ -84,12 +84,12 @@ async fn wide_integers_are_sorted_as_numbers() {
 
 #[tokio::test]
 async fn what_is_no_key_or_no_time_is_refused() {
-    for key in nestings(money("key", &[1])) {
-        assert_refused(by_key(key).await, "unknown extension type example.money");
+    for key in nestings(foreign("key", &[1])) {
+        assert_refused(by_key(key).await, "unknown extension type arrow.opaque");
     }
     for (time, cause) in [
         (bool8("time", &[1]), "not Boolean"),
-        (money("time", &[1]), "not example.money"),
+        (foreign("time", &[1]), "not arrow.opaque"),
         (uhugeint("time", &[u128::MAX]), "more than 38 digits"),
         (float64("time", &[f64::NAN]), "NaN or infinite"),
     ] {

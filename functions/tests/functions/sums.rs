@@ -83,7 +83,7 @@ async fn extension_types_are_summed_only_if_they_are_numbers() {
         bool8("flag", &[1, 1]),
         hugeint("huge", &[i128::MIN, i128::MAX]),
         int64("n", &[1, 2]),
-        money("money", &[1, 2]),
+        foreign("foreign", &[1, 2]),
         uhugeint("unsigned", &[1 << 100, 1]),
         uuid("id", &[1, 2]),
         duckdb("bignum", column("big", bignum)),

@@ -55,8 +55,8 @@ pub fn bool8(name: &str, values: &[i8]) -> Column {
     extension("arrow.bool8", column(name, Int8Array::from(values.to_vec())))
 }
 
-pub fn money(name: &str, values: &[i64]) -> Column {
-    extension("example.money", int64(name, values))
+pub fn foreign(name: &str, values: &[i64]) -> Column {
+    extension("arrow.opaque", int64(name, values))
 }
 
 pub fn int64(name: &str, values: &[i64]) -> Column {

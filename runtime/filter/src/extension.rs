@@ -32,12 +32,12 @@ pub enum Extension<'a> {
     Geometry(&'a str),
     /// A type of which we know only that values are equal when their storage is.
     Unordered(&'a str),
-    /// Any other name, or a known one on the wrong storage.
+    /// An `arrow.opaque` that is not one of those, or a name of Arrow's own on the wrong storage.
     Unknown(&'a str),
 }
 
 impl<'a> Extension<'a> {
-    /// The field's own extension type, if it has one.
+    /// The field's own extension type. One that somebody else has defined counts as its storage, as Arrow advises.
     pub fn of(field: &'a Field) -> Option<Self> {
         use DataType::*;
         let name = field.extension_type_name()?;
@@ -61,7 +61,8 @@ impl<'a> Extension<'a> {
                 Self::Geometry(name)
             }
             _ if UNORDERED.contains(&name) => Self::Unordered(name),
-            _ => Self::Unknown(name),
+            ("arrow.bool8" | "arrow.uuid" | "arrow.json", _) => Self::Unknown(name),
+            _ => return None,
         })
     }
 

@@ -12,7 +12,8 @@ TARGETS = {"stdio": "stdio", "stdio relay": "stdio", "launch": "launch", "unix":
 ENDLESS = 10**15
 # Each row takes a number from a sequence, which another connection can watch.
 WATCHED = "nextval('progress') > 0"
-HAS_BEGUN = "FROM duckdb_sequences() WHERE last_value > 1"
+# An input is watched before it is sent. A kill before its first exchange would only start another worker.
+INPUT_UNDER_WAY = 5 * 2048
 MOST_TRIES = 20
 
 
@@ -54,7 +55,10 @@ def kill_during(rig, sql, count, threads, kill, rng):
     """Gives what went wrong, if anything. A kill that comes after the last row is made again."""
     for _ in range(MOST_TRIES):
         rig.engine.rows("CREATE OR REPLACE SEQUENCE progress")
-        rig.engine.send([sql], [f"SET threads = {threads}"], watch=HAS_BEGUN)
+        watch = (
+            f"FROM duckdb_sequences() WHERE last_value > {1 if sql.endswith(WATCHED) else INPUT_UNDER_WAY}"
+        )
+        rig.engine.send([sql], [f"SET threads = {threads}"], watch=watch)
         has_begun = rig.engine.receive()
         time.sleep(rng.uniform(0, 0.03))
         kill()

@@ -241,12 +241,14 @@ class Relations(Expressions):
     def subquery(self, outer, inner):
         # A correlated table argument can invalidate DuckDB's database, so no table here mentions `o`.
         matching = f"FROM {inner} i WHERE i.k = o.k"
-        sql = self.pick(
+        forms = [
             f"FROM {outer} WHERE {self.pick('k', 'v')} {self.pick('IN', 'NOT IN')} (SELECT k FROM {inner})",
-            f"FROM {outer} o WHERE {self.pick('', 'NOT ')}EXISTS ({matching})",
             f"FROM {outer} WHERE v <= (SELECT {self.aggregate()} FROM {inner})",
+            f"FROM {outer} o WHERE {self.pick('', 'NOT ')}EXISTS ({matching})",
             f"SELECT k, (SELECT {self.aggregate()} + 0 * min(i.v) {matching}) v, s FROM {outer} o",
-        )
+        ]
+        # DuckDB takes all of a recursive CTE within a correlated subquery to be correlated.
+        sql = self.pick(*forms[: 2 if "RECURSIVE" in inner.sql else 4])
         return Relation(sql, outer.most_rows, True)
 
     # Common table expressions

@@ -36,7 +36,7 @@ def judge(transport, query, expected, outcomes, under_fault, is_unguarded=False)
                 raise ViolationError(f"wrong rows from statement {index + 1}: {difference(right, outcome)}")
             continue
         if any(fatal in outcome for fatal in FATAL):
-            raise ViolationError(f"DuckDB failed inside: {outcome}")
+            raise ViolationError(f"DuckDB failed inside: {outcome.splitlines()[0]}")
         # A statement may need the one before it.
         if not (under_fault or verdict == "error" or is_named(transport, query, outcome)):
             raise ViolationError(f"an error that the docs do not name: {outcome}")

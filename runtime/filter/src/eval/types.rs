@@ -56,7 +56,10 @@ impl Type {
 
     pub(super) fn of(field: &Field) -> Self {
         match Extension::of(field) {
-            None => Self::of_storage(field.data_type()),
+            None => match field.extension_type_name() {
+                Some(name) => Self::Unknown(name.to_owned()),
+                None => Self::of_storage(field.data_type()),
+            },
             Some(Extension::Bool8) => Self::Boolean,
             Some(Extension::Uuid) => Self::UUID,
             Some(Extension::Json) => Self::Text,

@@ -29,8 +29,9 @@ const FINISHED: &[u8] = b"chunk_finished";
 const TURN_ROWS: usize = 2047;
 
 /// Airport shows this in lower case.
-const SEVERAL_PIPELINES: &str = "(this is no fault of compression) several_pipelines: the table has a union or \
-     a join, which airport can mix up. materialize it first: with t as materialized (...) from f((from t))";
+const SEVERAL_PIPELINES: &str = "(this is no fault of compression) several_pipelines: the table has a union, a join, \
+     an in-list or a window, which airport can mix up. materialize it first: with t as materialized (...) \
+     from f((from t)). without a union, the server's flag --airport-joins is safe too";
 
 /// When a second pipeline is refused.
 #[derive(Clone, Copy)]
