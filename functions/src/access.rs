@@ -1,7 +1,7 @@
 //! What functions may reach outside the runtime. By default, nothing.
 
 use std::num::NonZero;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anabranch_core::{Error, ErrorKind, Result};
 
@@ -14,15 +14,29 @@ const DEFAULT_HTTP_WORKERS: usize = 32;
 #[must_use]
 pub struct Access {
     data_dir: Option<DataDir>,
+    reserved: Vec<PathBuf>,
     hosts: Vec<(String, u16)>,
     pub(crate) http_rate_limit: Option<f64>,
     http_workers: Option<NonZero<usize>>,
 }
 
 impl Access {
-    /// Opens a directory, which must exist, and all that is in it.
+    /// Opens a directory, which must exist, and all that is in it. With the feature `s3` it may be a URL such as
+    /// `s3://bucket/prefix`, which the `AWS_*` variables configure.
     pub fn with_data_dir(self, path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { data_dir: Some(DataDir::new(path.as_ref())?), ..self })
+        let DataDir(storage) = DataDir::new(path.as_ref())?;
+        let storage = self.reserved.iter().try_fold(storage, |storage, file| storage.without(file))?;
+        Ok(Self { data_dir: Some(DataDir(storage)), ..self })
+    }
+
+    /// Keeps a file out of reach even if it lies in the data directory, as a store or a file of tokens must be. It
+    /// need not exist yet. For SQLite, name its `-wal`, `-shm` and `-journal` files too.
+    pub fn without_file(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        if let Some(DataDir(storage)) = &mut self.data_dir {
+            *storage = storage.without(path.as_ref())?;
+        }
+        self.reserved.push(path.as_ref().to_owned());
+        Ok(self)
     }
 
     /// Allows calls to `HOST:PORT`. URLs must spell the host in the same way.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use anabranch_core::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
 use anabranch_core::arrow::datatypes::{DataType, Field, IntervalUnit};
 use anabranch_core::arrow::row::{RowConverter, SortField};
+use anabranch_core::filter::extension::has_type;
 use anabranch_core::{Aggregate, Any, Args, Bind, Column, Context, Error, Function, Groups, Result};
 use datasketches::hash::value::raw_bytes;
 use datasketches::hll::{HllSketch, HllType, HllUnion};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::leaves::has_type;
 use crate::values::{canonical, check_comparable, plain};
 
 /// 2^14 registers give a standard error of 0.8%. A sketch of few values is small, and all but exact.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anabranch_core::Result;
 use anabranch_core::arrow::array::{Array, ArrayRef, AsArray, make_array};
 use anabranch_core::arrow::compute::take;
-use anabranch_core::arrow::datatypes::{DataType, Field, FieldRef};
-use anabranch_core::filter::extension::children;
+use anabranch_core::arrow::datatypes::Field;
+use anabranch_core::filter::extension::{children, with_children};
 
 /// An array, and the field that describes it.
 pub(crate) type Described = (Field, ArrayRef);
@@ -52,28 +52,4 @@ fn rewritten(
     let data_type = with_children(field.data_type(), fields);
     let data = data.into_builder().data_type(data_type.clone()).child_data(arrays).build()?;
     Ok(Some((field.clone().with_data_type(data_type), make_array(data))))
-}
-
-fn with_children(data_type: &DataType, fields: Vec<FieldRef>) -> DataType {
-    use DataType::*;
-    let first = fields[0].clone();
-    match data_type {
-        List(_) => List(first),
-        LargeList(_) => LargeList(first),
-        ListView(_) => ListView(first),
-        LargeListView(_) => LargeListView(first),
-        FixedSizeList(_, size) => FixedSizeList(first, *size),
-        Map(_, is_sorted) => Map(first, *is_sorted),
-        Union(old, mode) => Union(old.iter().map(|(id, _)| id).zip(fields).collect(), *mode),
-        RunEndEncoded(..) => RunEndEncoded(first, fields[1].clone()),
-        _ => Struct(fields.into()),
-    }
-}
-
-/// Whether a field, or one at any depth within it, has a type that passes a test.
-pub(crate) fn has_type(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
-    match data_type {
-        DataType::Dictionary(_, values) => has_type(values, test),
-        _ => test(data_type) || children(data_type).iter().any(|child| has_type(child.data_type(), test)),
-    }
 }

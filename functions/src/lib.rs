@@ -1,4 +1,5 @@
-//! Anabranch's built-in functions. But for the list of extension types, they use only the public API, so each is an example of it.
+//! Anabranch's built-in functions. But for extension types and the reading and writing of files, they use only the
+//! public API, so each is an example of it.
 
 mod access;
 mod data_dir;

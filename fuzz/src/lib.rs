@@ -2,6 +2,7 @@
 
 pub mod airport;
 pub mod cursors;
+pub mod files;
 pub mod filters;
 pub mod flight;
 pub mod vgi;

@@ -14,8 +14,10 @@ CATALOGS = {"anabranch": "anabranch", "conformance-worker": "example"}
 
 # Every process that a test starts inherits the environment, and DuckDB starts some of them.
 os.environ["QUERY_FARM_TELEMETRY_OPT_OUT"] = "1"
-for variable in [name for name in os.environ if name.startswith("ANABRANCH_")]:
+for variable in [name for name in os.environ if name.startswith(("ANABRANCH_", "AWS_"))]:
     del os.environ[variable]
+# No S3 client here may ask a cloud's metadata address for keys.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 class Server:

@@ -84,7 +84,7 @@ def names(folder):
     return sorted(entry.name for entry in folder.iterdir())
 
 
-@pytest.mark.parametrize("compression", ["none", "snappy", "gzip", "zstd", "lz4"])
+@pytest.mark.parametrize("compression", ["none", "snappy", "gzip", "zstd", "lz4", "brotli"])
 def test_a_file_is_read_in_order(client, folder, compression):
     pq.write_table(NUMBERS, folder / "f.parquet", row_group_size=300, compression=compression)
     answer = scan(client, f"{folder.name}/f.parquet")
@@ -104,13 +104,13 @@ def test_a_glob_reads_its_files_in_name_order(client, folder):
         "**": [0, 1, 2, 3],
         "*/e?/[a-c].*": [2],
         "b[1].parquet": [1],
+        "deep": [2],
     }
     assert {glob: scan(client, folder / glob).table["n"].to_pylist() for glob in globs} == globs
     assert scan(client, folder / "empty.parquet").table == NUMBERS.slice(0, 0)
     for glob, cause in {
         "*.csv": "no file matches",
         "no.parquet": "No such file",
-        "deep": "not a file",
         "*/../*": "cannot have `..`",
     }.items():
         with pytest.raises(pa.ArrowInvalid, match=cause):

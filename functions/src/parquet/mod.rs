@@ -2,7 +2,8 @@
 //!
 //! Each format has its function's name, because DuckDB keeps only the first of two formats that share one.
 
-mod footer;
+mod copy;
+mod piece;
 mod pruning;
 mod read;
 mod types;

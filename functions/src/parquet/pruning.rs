@@ -5,17 +5,25 @@ use anabranch_core::arrow::compute::{SortOptions, cast};
 use anabranch_core::arrow::datatypes::{DataType, Float64Type};
 use anabranch_core::filter::{ColumnRange, Predicates};
 use anabranch_core::{OrderBy, Value};
+use anabranch_files::dataset::Dataset;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::basic::{ColumnOrder, Type};
 
 /// Whether the filters are sure to drop every row of a row group.
-pub(super) fn rules_out(filters: &Predicates, file: &ArrowReaderMetadata, row_group: usize) -> bool {
-    let mut filtered =
-        file.schema().fields().iter().enumerate().filter(|(index, _)| filters.uses_column(*index));
-    filtered.any(|(_, field)| {
-        Statistics::of(file, row_group, field.name())
-            .is_some_and(|known| !filters.may_match(field.name(), &known.range()))
-    })
+pub(super) fn rules_out(
+    filters: &Predicates,
+    dataset: &Dataset,
+    file: &ArrowReaderMetadata,
+    row_group: usize,
+) -> bool {
+    let columns = dataset.schema().fields().iter().enumerate();
+    columns.filter(|(column, _)| filters.uses_column(*column) && !dataset.is_key(*column)).any(
+        |(_, field)| {
+            Statistics::of(file, row_group, field.name())
+                .is_some_and(|known| !filters.may_match(field.name(), &known.range()))
+        },
+    )
 }
 
 /// The value of a row group that comes first in the caller's order.
@@ -45,16 +53,29 @@ impl Statistics {
             .ok()?
             .with_missing_null_counts_as_zero(false);
         let group = file.metadata().row_group(row_group);
-        let written = group.column(converter.parquet_column_index()?).statistics()?;
-        // Old writers compared text and unsigned numbers as if they were signed.
-        if written.is_min_max_deprecated() {
+        let leaf = converter.parquet_column_index()?;
+        let written = group.column(leaf).statistics()?;
+        let order = file.metadata().file_metadata().column_order(leaf);
+        // Old writers compared text and unsigned numbers as if they were signed, and INT96 by its bytes.
+        if written.is_min_max_deprecated()
+            || order == ColumnOrder::UNKNOWN
+            || written.physical_type() == Type::INT96
+        {
             return None;
         }
         let known = |bound: ArrayRef| (bound.null_count() == 0 && !is_nan(&bound)).then_some(bound);
         let null_counts = converter.row_group_null_counts([group]).ok()?;
+        let min = known(converter.row_group_mins([group]).ok()?);
+        let max = known(converter.row_group_maxes([group]).ok()?);
+        // Some did the same in the newer fields, where it shows as a minimum above the maximum.
+        if let Some((min, max)) = min.as_ref().zip(max.as_ref())
+            && make_comparator(min, max, SortOptions::default()).ok()?(0, 0).is_gt()
+        {
+            return None;
+        }
         Some(Self {
-            min: known(converter.row_group_mins([group]).ok()?),
-            max: known(converter.row_group_maxes([group]).ok()?),
+            min,
+            max,
             may_have_nulls: null_counts.is_null(0) || null_counts.value(0) > 0,
             may_have_nans: written.nan_count_opt() != Some(0),
         })

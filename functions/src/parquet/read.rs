@@ -1,28 +1,22 @@
 //! `read_parquet`: a row group is a piece, and one that the filters rule out is never read.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::SystemTime;
 
-use anabranch_core::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use anabranch_core::arrow::compute::{CastOptions, can_cast_types, cast_with_options};
-use anabranch_core::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use anabranch_core::arrow::array::{RecordBatch, RecordBatchOptions};
+use anabranch_core::arrow::datatypes::{Schema, TimeUnit};
 use anabranch_core::{
-    Args, Bind, Cardinality, Context, Error, ErrorKind, Function, Level, Output, Result, TableFunction,
+    Args, Bind, Cardinality, Context, Error, Function, Level, Output, Result, TableFunction,
 };
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-};
-use serde::{Deserialize, Serialize};
+use anabranch_files::dataset::{Columns, Dataset, Mapping};
+use anabranch_files::parquet::{ParquetFile, RowGroup};
+use anabranch_files::storage::{Entry, survey};
 
-use super::types::{means_the_same, native_field};
-use super::{footer, pruning};
+use super::piece::{Piece, Pinned};
+use super::{copy, pruning};
 use crate::Access;
-use crate::extension::{from_native, to_native, type_name};
 
-/// `read_parquet(path)`: the rows of a file, or of the files that a glob matches.
+/// `read_parquet(path)`: the rows of a file, a folder or a glob.
 pub fn read_parquet(access: &Access) -> Function {
     Function::table("read_parquet", Read(access.clone()))
         .with_description(
@@ -40,239 +34,214 @@ pub fn read_parquet(access: &Access) -> Function {
 
 #[derive(Args)]
 struct ReadArgs {
-    /// A file or a glob, within the data directory. All files must have the same columns.
+    /// A file, a folder or a glob, within the data directory.
     path: String,
     /// The most rows in one batch.
     #[arg(default = 8192, ge = 1, le = 16_777_216)]
     batch_size: usize,
-    /// The footer that was read last, since the next piece is most often of the same file.
+    /// Adds a column for each key of folders that are named `key=value`.
+    #[arg(default = false)]
+    hive_partitioning: bool,
+    /// Matches the files' columns by name, with NULL where a file lacks one. Without it, all must have the same.
+    #[arg(default = false)]
+    union_by_name: bool,
+    /// The unit of INT96 timestamps, as from Spark or Impala. A value that it cannot hold is an error.
+    #[arg(default = "us", choices = ["us", "ns"])]
+    int96_unit: String,
     #[arg(skip)]
-    footer: Mutex<Option<(Version, ArrowReaderMetadata)>>,
+    dataset: Option<Dataset>,
+    /// Kept here and not in the piece, which a scan over HTTP writes down and reads back for every batch.
+    #[arg(skip)]
+    reading: Mutex<Option<Reading>>,
 }
 
-/// Tells a file from one that has taken its place.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Version {
-    path: PathBuf,
-    bytes: u64,
-    modified: SystemTime,
+impl ReadArgs {
+    fn dataset(&self) -> Result<&Dataset> {
+        self.dataset.as_ref().ok_or_else(|| Error::failed("it was not bound"))
+    }
+
+    fn open(&self, entry: &Entry) -> Result<ParquetFile> {
+        let unit = if self.int96_unit == "ns" { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
+        Ok(entry
+            .open()
+            .and_then(|file| ParquetFile::open(file, unit))
+            .map_err(|error| error.of(&entry.path))?)
+    }
 }
 
-#[derive(Serialize, Deserialize)]
-struct RowGroup {
-    file: Version,
-    index: usize,
-    rows_read: usize,
-    /// After a restart it is opened again, past the rows that were read.
-    #[serde(skip)]
-    reader: Option<Reader>,
+/// The file that was read last. The next piece is most often of the same one.
+struct Reading {
+    /// Where `rows` goes on.
+    piece: Piece,
+    file: ParquetFile,
+    rows: Option<Rows>,
 }
 
-struct Reader {
-    batches: ParquetRecordBatchReader,
-    footer: ArrowReaderMetadata,
-    /// The output's columns that it reads.
-    schema: SchemaRef,
+struct Rows {
+    batches: RowGroup,
+    mapping: Mapping,
+    /// The output's columns that it gives.
+    columns: Vec<usize>,
 }
 
 struct Read(Access);
 
 impl TableFunction for Read {
     type Args = ReadArgs;
-    type Piece = RowGroup;
+    type Piece = Piece;
 
+    /// It opens one file, unless the columns depend on the others.
     async fn bind(&self, bind: &mut Bind<ReadArgs>) -> Result<Schema> {
-        let paths = self.0.data_dir()?.glob(&bind.args().path)?;
-        let (_, _, footer) = self.open(bind.args(), &paths[0])?;
-        let rows = footer.metadata().file_metadata().num_rows().max(0) as u64;
-        bind.set_cardinality(if paths.len() == 1 {
-            Cardinality::exactly(rows)
-        } else {
-            Cardinality::about(rows.saturating_mul(paths.len() as u64))
-        });
-        match bind.copy().ok().and_then(|copy| copy.expected_schema.as_ref()) {
-            Some(table) => check_copy(footer.schema(), table).map(|()| Schema::clone(table)),
-            // Another file of the glob may have NULLs where the first has none.
-            None => Ok(Schema::new(
-                footer
-                    .schema()
-                    .fields()
-                    .iter()
-                    .map(|field| field.as_ref().clone().with_nullable(true))
-                    .collect::<Vec<_>>(),
-            )),
+        let (args, entries) = (bind.args(), self.find(bind.args())?);
+        let (first, file) = (&entries[0].path, args.open(&entries[0])?);
+        let mut columns = match entries.len() {
+            1 => Columns::only(first, file.columns()).nullable(),
+            _ => {
+                Columns::first(first, file.columns(), args.union_by_name).map_err(|error| error.of(first))?
+            }
+        };
+        for entries in entries[1..].chunks(if args.union_by_name { usize::MAX } else { 1 }) {
+            if columns.is_settled() {
+                break;
+            }
+            survey(
+                entries,
+                entries[0].is_remote(),
+                |entry| args.open(entry),
+                |entry, file| {
+                    Ok(columns.add(&entry.path, &file.columns()).map_err(|error| error.of(&entry.path))?)
+                },
+            )?;
         }
+        let keyed = entries.iter().filter(|_| args.hive_partitioning);
+        let dataset = Dataset::new(columns, keyed.map(|entry| &*entry.path))?;
+        let schema = match bind.copy().ok().and_then(|copy| copy.expected_schema.as_ref()) {
+            Some(table) => copy::check_copy(dataset.schema(), table).map(|()| Schema::clone(table))?,
+            None => Schema::clone(dataset.schema()),
+        };
+        let rows = file.footer().metadata().file_metadata().num_rows() as u64;
+        bind.set_cardinality(match entries.len() {
+            1 => Cardinality::exactly(rows),
+            files => Cardinality::about(rows.saturating_mul(files as u64)),
+        });
+        bind.args_mut().dataset = Some(dataset);
+        Ok(schema)
     }
 
     /// Row groups come in the caller's order, so that a Top-N finds its rows first and rules out the rest.
-    async fn plan(&self, cx: &Context<ReadArgs>) -> Result<Vec<RowGroup>> {
-        let (mut pieces, mut first) = (Vec::new(), None);
-        for path in self.0.data_dir()?.glob(&cx.args().path)? {
-            let (_, file, footer) = self.open(cx.args(), &path)?;
-            let columns = footer.schema().fields();
-            let (first_path, first_columns) = first.get_or_insert_with(|| (path.clone(), columns.clone()));
-            if !are_same_columns(columns, first_columns) {
-                return Err(Error::invalid(format!(
-                    "{path:?} does not have the same columns as {first_path:?}"
-                )));
-            }
-            for index in 0..footer.metadata().num_row_groups() {
-                let best = cx.order_by().and_then(|order| pruning::best_value(order, &footer, index));
-                pieces.push((best, RowGroup { file: file.clone(), index, rows_read: 0, reader: None }));
-            }
-        }
-        if let Some(order) = cx.order_by() {
+    async fn plan(&self, cx: &Context<ReadArgs>) -> Result<Vec<Piece>> {
+        let (args, dataset, entries) = (cx.args(), cx.args().dataset()?, self.find(cx.args())?);
+        let (is_remote, paths) = (entries[0].is_remote(), entries.iter().map(|entry| &*entry.path));
+        let kept = may_match(cx, &paths.collect::<Vec<_>>())?;
+        let entries: Vec<_> =
+            entries.iter().zip(kept).filter_map(|(entry, kept)| kept.then_some(entry)).collect();
+        let order = cx.order_by().filter(|order| {
+            dataset.schema().index_of(&order.column).is_ok_and(|column| !dataset.is_key(column))
+        });
+        let mut pieces = Vec::new();
+        survey(
+            &entries,
+            is_remote,
+            |entry| args.open(entry),
+            |entry, file| {
+                dataset.check(&file.columns()).map_err(|error| error.of(&entry.path))?;
+                for row_group in 0..file.footer().metadata().num_row_groups() {
+                    let best = order.and_then(|order| pruning::best_value(order, file.footer(), row_group));
+                    let file = Pinned { path: entry.path.clone(), version: entry.version.clone() };
+                    pieces.push((best, Piece { file, row_group, rows_read: 0 }));
+                }
+                Ok(())
+            },
+        )?;
+        if let Some(order) = order {
             pieces.sort_by(|(a, _), (b, _)| pruning::compare(order, a, b));
         }
         Ok(pieces.into_iter().map(|(_, piece)| piece).collect())
     }
 
-    async fn next(&self, cx: &Context<ReadArgs>, piece: &mut RowGroup) -> Result<Option<Output>> {
-        let reader = match &mut piece.reader {
-            Some(reader) => reader,
-            None => piece.reader.insert(self.reader(cx, piece)?),
-        };
-        // A COPY casts the file's values, so their statistics say nothing of its output.
-        if cx.copy().is_err() && pruning::rules_out(cx.filters(), &reader.footer, piece.index) {
+    async fn next(&self, cx: &Context<ReadArgs>, piece: &mut Piece) -> Result<Option<Output>> {
+        if may_match(cx, &[&piece.file.path])? == [false] {
             return Ok(None);
         }
-        let Some(batch) =
-            reader.batches.next().transpose().map_err(|error| damaged(&piece.file.path, error))?
-        else {
-            return Ok(None);
+        let slot = || cx.args().reading.lock().unwrap_or_else(PoisonError::into_inner);
+        let last = slot().take().filter(|last| last.piece.file == piece.file);
+        let (file, mut rows) = match last {
+            Some(last) => (last.file, last.rows.filter(|_| last.piece == *piece)),
+            None => (self.reopen(cx, &piece.file)?, None),
         };
-        if piece.rows_read == 0 {
-            cx.log(Level::Debug, format!("reading row group {} of {:?}", piece.index, piece.file.path));
+        let batch = next_batch(cx, &file, piece, &mut rows)?;
+        if let Some(batch) = &batch {
+            if piece.rows_read == 0 {
+                cx.log(
+                    Level::Debug,
+                    format!("reading row group {} of {:?}", piece.row_group, piece.file.path),
+                );
+            }
+            piece.rows_read += batch.num_rows();
         }
-        piece.rows_read += batch.num_rows();
-        let columns = reader.schema.fields().iter().enumerate().map(|(at, wanted)| match cx.copy() {
-            Ok(_) => copied(batch.schema_ref().field(at), batch.column(at), wanted),
-            Err(_) => Ok(batch.column(at).clone()),
-        });
-        let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        Ok(Some(
-            RecordBatch::try_new_with_options(
-                reader.schema.clone(),
-                columns.collect::<Result<_, _>>()?,
-                &rows,
-            )?
-            .into(),
-        ))
+        *slot() = Some(Reading { piece: piece.clone(), file, rows: rows.filter(|_| batch.is_some()) });
+        Ok(batch.map(Output::new))
     }
 }
 
 impl Read {
-    fn open(&self, args: &ReadArgs, path: &Path) -> Result<(File, Version, ArrowReaderMetadata)> {
-        let file = self.0.data_dir()?.open(path)?;
-        let facts = file.metadata()?;
-        let version = Version { path: path.to_owned(), bytes: facts.len(), modified: facts.modified()? };
-        let mut last = args.footer.lock().unwrap_or_else(PoisonError::into_inner);
-        let footer = match last.as_ref().filter(|(known, _)| *known == version) {
-            Some((_, footer)) => footer.clone(),
-            None => footer::load(&file).map_err(|error| damaged(path, error))?,
-        };
-        *last = Some((version.clone(), footer.clone()));
-        Ok((file, version, footer))
+    fn find(&self, args: &ReadArgs) -> Result<Vec<Entry>> {
+        Ok(self.0.data_dir()?.0.find(Path::new(&args.path)).map_err(|error| error.of(&args.path))?)
     }
 
-    /// No page is read until the first batch is asked for.
-    fn reader(&self, cx: &Context<ReadArgs>, piece: &RowGroup) -> Result<Reader> {
-        let (file, version, footer) = self.open(cx.args(), &piece.file.path)?;
-        let (found, output) = (footer.schema().fields(), cx.output_schema());
-        let is_as_bound = match cx.copy() {
-            Ok(_) => check_copy(footer.schema(), output).is_ok(),
-            Err(_) => are_same_columns(found, output.fields()),
-        };
-        if version != piece.file || !is_as_bound {
-            return Err(Error::new(
-                ErrorKind::FailedPrecondition,
-                "file_changed",
-                format!("{:?} changed during the scan", version.path),
-            ));
-        }
-        let needed: Vec<_> = (0..found.len()).filter(|&index| cx.needs_column(index)).collect();
-        if let Some(&column) = needed.iter().find(|&&column| footer::loses_months(&footer, column)) {
-            let name = found[column].name();
-            return Err(Error::invalid(format!(
-                "column `{name}` holds intervals, which cannot be read; select the other columns"
-            )));
-        }
-        let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer.clone())
-            .with_row_groups(vec![piece.index])
-            .with_projection(ProjectionMask::roots(footer.parquet_schema(), needed.clone()))
-            .with_batch_size(cx.args().batch_size)
-            .with_offset(piece.rows_read)
-            .build()
-            .map_err(|error| damaged(&version.path, error))?;
-        Ok(Reader { batches, footer, schema: Arc::new(output.project(&needed)?) })
+    fn reopen(&self, cx: &Context<ReadArgs>, pinned: &Pinned) -> Result<ParquetFile> {
+        let file =
+            cx.args().open(&self.0.data_dir()?.0.entry(pinned.path.clone(), pinned.version.clone()))?;
+        // It fitted when the scan was planned, so the file from which this substream has its columns is new.
+        let fits = cx.args().dataset()?.check(&file.columns());
+        fits.map_err(|_| anabranch_files::Error::changed().of(&cx.args().path))?;
+        Ok(file)
     }
 }
 
-fn are_same_columns(a: &Fields, b: &Fields) -> bool {
-    a.len() == b.len()
-        && a.iter()
-            .zip(b)
-            .all(|(a, b)| (a.name(), a.data_type()) == (b.name(), b.data_type()) && means_the_same(a, b))
+/// Whether the filters leave any rows of each file, by its Hive keys. A COPY casts values, and so is not pruned.
+fn may_match(cx: &Context<ReadArgs>, paths: &[&Path]) -> Result<Vec<bool>> {
+    if !cx.args().hive_partitioning || cx.filters().is_empty() || cx.copy().is_ok() {
+        return Ok(vec![true; paths.len()]);
+    }
+    let keys = cx.args().dataset()?.keys(paths)?;
+    let kept = cx.filters().could_keep(paths.len(), |column| keys.get(&column));
+    Ok(kept.map_or_else(|| vec![true; paths.len()], |kept| kept.values().iter().collect()))
 }
 
-/// A file's column as a table's, if [`check_copy`] let it pass.
-fn copied(found: &Field, column: &ArrayRef, wanted: &Field) -> Result<ArrayRef> {
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    if found.data_type().equals_datatype(wanted.data_type()) && means_the_same(found, wanted) {
-        return Ok(cast_with_options(column, wanted.data_type(), &strict)?);
+/// No page is read before the statistics have had their say.
+fn next_batch(
+    cx: &Context<ReadArgs>,
+    file: &ParquetFile,
+    piece: &Piece,
+    rows: &mut Option<Rows>,
+) -> Result<Option<RecordBatch>> {
+    let (dataset, path) = (cx.args().dataset()?, &piece.file.path);
+    if cx.copy().is_err() && pruning::rules_out(cx.filters(), dataset, file.footer(), piece.row_group) {
+        return Ok(None);
     }
-    let (_, native) = to_native(found, column)?;
-    from_native(wanted, &cast_with_options(&native, native_field(wanted)?.data_type(), &strict)?)
+    let start = || {
+        let columns: Vec<_> =
+            (0..dataset.schema().fields().len()).filter(|&it| cx.needs_column(it)).collect();
+        let mapping = dataset.mapping(path, file.schema().fields(), &columns)?;
+        let batch_rows = cx.args().batch_size.min(mapping.most_rows);
+        let batches = file.read(piece.row_group, &mapping.needed, piece.rows_read, batch_rows)?;
+        Ok::<_, anabranch_files::Error>(Rows { batches, mapping, columns })
+    };
+    let Rows { batches, mapping, columns } = match rows {
+        Some(rows) => rows,
+        None => rows.insert(start().map_err(|error| error.of(path))?),
+    };
+    let batch = batches.next_batch().and_then(|batch| batch.map(|batch| mapping.apply(&batch)).transpose());
+    let batch = batch.map_err(|error| error.of(path))?;
+    batch.map(|batch| if cx.copy().is_ok() { copied(cx, &batch, columns) } else { Ok(batch) }).transpose()
 }
 
-/// Columns go by position. A cast that can round is left to the user, who can write it in a query.
-fn check_copy(file: &Schema, table: &Schema) -> Result<()> {
-    if file.fields().len() != table.fields().len() {
-        return Err(Error::invalid(format!(
-            "the file has {} columns, and the table {}",
-            file.fields().len(),
-            table.fields().len()
-        )));
-    }
-    for (found, wanted) in file.fields().iter().zip(table.fields()) {
-        let (native_found, native_wanted) = (native_field(found)?, native_field(wanted)?);
-        let (from, to) = (native_found.data_type(), native_wanted.data_type());
-        if !casts_exactly(from, to)
-            || !can_cast_types(from, to)
-            || !means_the_same(&native_found, &native_wanted)
-        {
-            let (from, to) = (type_name(found), type_name(wanted));
-            return Err(Error::invalid(format!(
-                "column `{}` of the file is {from}, and the table's is {to}; use INSERT with read_parquet",
-                found.name()
-            )));
-        }
-    }
-    Ok(())
-}
-
-/// Whether a cast keeps each value, or else fails.
-fn casts_exactly(from: &DataType, to: &DataType) -> bool {
-    use DataType::*;
-    match (from, to) {
-        (Dictionary(_, from), to) => casts_exactly(from, to),
-        (from, Dictionary(_, to)) => casts_exactly(from, to),
-        (List(from) | LargeList(from), List(to) | LargeList(to)) => {
-            casts_exactly(from.data_type(), to.data_type())
-        }
-        (Timestamp(from, from_zone), Timestamp(to, to_zone)) => {
-            from <= to && from_zone.is_some() == to_zone.is_some()
-        }
-        (Decimal128(_, from), Decimal128(_, to)) => from <= to,
-        (Float32, Float64) | (Binary | LargeBinary | BinaryView, Binary | LargeBinary | BinaryView) => true,
-        _ => {
-            from.equals_datatype(to)
-                || (from.is_integer() && to.is_integer())
-                || (from.is_string() && to.is_string())
-        }
-    }
-}
-
-fn damaged(path: &Path, error: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("{path:?} cannot be read as Parquet: {error}"))
+fn copied(cx: &Context<ReadArgs>, batch: &RecordBatch, columns: &[usize]) -> Result<RecordBatch> {
+    let table = Arc::new(cx.output_schema().project(columns)?);
+    let found = batch.schema_ref().fields().iter().zip(batch.columns());
+    let columns =
+        found.zip(table.fields()).map(|((found, column), wanted)| copy::copied(found, column, wanted));
+    let (columns, rows) = (columns.collect::<Result<_>>()?, Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(table, columns, &RecordBatchOptions::new().with_row_count(rows))?)
 }

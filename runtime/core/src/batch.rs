@@ -1,5 +1,7 @@
 //! Small things that the core does with batches: weighing, assembling, and writing them down for the store.
 
+use std::collections::HashMap;
+
 use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::ipc::reader::StreamReader;
@@ -58,6 +60,15 @@ pub(crate) fn find_column(schema: &Schema, name: &str) -> Result<usize> {
         (Some(_), Some(_)) => Err(Error::invalid(format!("more than one column is named `{name}`"))),
         (None, _) => Err(Error::invalid(format!("there is no column `{name}`{}", suggestion(name, names())))),
     }
+}
+
+/// Where each name is, unless it is there more than once. To search for each of many would take quadratic time.
+pub(crate) fn places(schema: &Schema) -> HashMap<&str, Option<usize>> {
+    let mut places = HashMap::with_capacity(schema.fields().len());
+    for (index, field) in schema.fields().iter().enumerate() {
+        places.entry(field.name().as_str()).and_modify(|place| *place = None).or_insert(Some(index));
+    }
+    places
 }
 
 /// Writes batches as one Arrow IPC stream.

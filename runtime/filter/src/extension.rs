@@ -108,6 +108,31 @@ pub fn children(data_type: &DataType) -> Vec<&FieldRef> {
     }
 }
 
+/// A nested type with other [`children`]. It must have some, and not be a dictionary.
+pub fn with_children(data_type: &DataType, fields: Vec<FieldRef>) -> DataType {
+    use DataType::*;
+    let first = fields[0].clone();
+    match data_type {
+        List(_) => List(first),
+        LargeList(_) => LargeList(first),
+        ListView(_) => ListView(first),
+        LargeListView(_) => LargeListView(first),
+        FixedSizeList(_, size) => FixedSizeList(first, *size),
+        Map(_, is_sorted) => Map(first, *is_sorted),
+        Union(old, mode) => Union(old.iter().map(|(id, _)| id).zip(fields).collect(), *mode),
+        RunEndEncoded(..) => RunEndEncoded(first, fields[1].clone()),
+        _ => Struct(fields.into()),
+    }
+}
+
+/// Whether a field, or one at any depth within it, has a type that passes a test.
+pub fn has_type(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
+    match data_type {
+        DataType::Dictionary(_, values) => has_type(values, test),
+        _ => test(data_type) || children(data_type).iter().any(|child| has_type(child.data_type(), test)),
+    }
+}
+
 /// DuckDB's name for a type that it sends as `arrow.opaque`.
 fn duckdb_name(field: &Field) -> Option<String> {
     let metadata: serde_json::Value = serde_json::from_str(field.extension_type_metadata()?).ok()?;

@@ -123,12 +123,31 @@ impl Predicates {
         rows: usize,
         column: impl Fn(usize) -> Option<&'a ArrayRef>,
     ) -> Result<Option<BooleanArray>> {
+        self.kept(rows, column, true)
+    }
+
+    /// Which rows could stay, for a caller that knows only some of their columns. `None` is all of them.
+    #[doc(hidden)]
+    pub fn could_keep<'a>(
+        &self,
+        rows: usize,
+        column: impl Fn(usize) -> Option<&'a ArrayRef>,
+    ) -> Option<BooleanArray> {
+        self.kept(rows, column, false).ok().flatten()
+    }
+
+    fn kept<'a>(
+        &self,
+        rows: usize,
+        column: impl Fn(usize) -> Option<&'a ArrayRef>,
+        is_final: bool,
+    ) -> Result<Option<BooleanArray>> {
         let mut kept: Option<BooleanBuffer> = None;
         for predicate in self.iter() {
             for (_, program) in &predicate.parts {
                 let passed = match program.evaluate(rows, &column) {
                     Ok(answers) => true_rows(&answers),
-                    Err(error) if predicate.required => return Err(blame(&predicate.id)(error)),
+                    Err(error) if predicate.required && is_final => return Err(blame(&predicate.id)(error)),
                     Err(_) => continue,
                 };
                 kept = Some(kept.map(|kept| &kept & &passed).unwrap_or(passed));

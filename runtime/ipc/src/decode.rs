@@ -82,20 +82,34 @@ impl Decoder {
         })
     }
 
+    /// Takes the schema from the footer of an IPC file. Gives it, and where each dictionary and then each batch starts.
+    pub fn decode_footer(&mut self, footer: &[u8]) -> Result<(SchemaRef, Vec<u64>), Error> {
+        let footer = ipc::root_as_footer_with_opts(&self.verifier_options(footer), footer)
+            .map_err(|_| Error::invalid("its footer is damaged"))?;
+        let schema = footer.schema().ok_or_else(|| Error::invalid("its footer has no schema"))?;
+        let blocks = footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten();
+        let starts = blocks.map(|block| count(block.offset())).collect::<Result<_, _>>()?;
+        Ok((contain(|| self.read_schema(schema))?, starts))
+    }
+
     /// The uncompressed size of everything decoded so far.
     pub(crate) fn total_bytes(&self) -> u64 {
         self.total_bytes
     }
 
+    /// The parts of a flatbuffer can be shared, so a small one can stand for gigabytes.
+    fn verifier_options(&self, header: &[u8]) -> VerifierOptions {
+        let max_apparent_size = header.len().saturating_mul(4).max(self.max_bytes.min(1 << 30) as usize);
+        VerifierOptions { max_apparent_size, ..VerifierOptions::default() }
+    }
+
     fn parse<'a>(&self, header: &'a [u8]) -> Result<ipc::Message<'a>, Error> {
-        // The parts of a flatbuffer can be shared, so a small one can stand for gigabytes.
-        let max_apparent_size = header.len().saturating_mul(4).max(self.max_bytes as usize);
-        let options = VerifierOptions { max_apparent_size, ..VerifierOptions::default() };
-        let message = ipc::root_as_message_with_opts(&options, header).map_err(|error| {
-            let cause = error.to_string();
-            let cause = cause.lines().next().unwrap_or_default();
-            Error::invalid(format!("the header is not an Arrow IPC message: {cause}"))
-        })?;
+        let message =
+            ipc::root_as_message_with_opts(&self.verifier_options(header), header).map_err(|error| {
+                let cause = error.to_string();
+                let cause = cause.lines().next().unwrap_or_default();
+                Error::invalid(format!("the header is not an Arrow IPC message: {cause}"))
+            })?;
         match message.version() {
             MetadataVersion::V4 | MetadataVersion::V5 => Ok(message),
             other => Err(Error::invalid(format!("Arrow metadata version {other:?} is not supported"))),

@@ -10,6 +10,7 @@
 //! | `functions` | `anabranch::functions`: the built-in functions |
 //! | `cli` | `anabranch::main` and `anabranch::Cli`: the whole command line, for your own binary |
 //! | `postgres` | `anabranch::PostgresStore`: the store that replicas share |
+//! | `s3` | `s3://` URLs, for the data directory and for the files of `run` |
 //! | `mimalloc` | The allocator of the `anabranch` binary. The library never sets one |
 //! | `otlp` | `--otlp-endpoint`: the command line exports its spans |
 //!

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anabranch_filter::Filter;
 use arrow::datatypes::Schema;
 
-use crate::batch::find_column;
+use crate::batch::{find_column, places};
 use crate::error::{list, suggestion};
 use crate::{At, CopyFile, Error, Function, Kind, OrderBy, Result, Sample, Value};
 
@@ -94,7 +94,14 @@ impl Columns {
             false => Err(Error::invalid(format!("its output has no column {index}, among its {width}"))),
         };
         match self {
-            Self::Named(names) => names.iter().map(|name| find_output_column(schema, name)).collect(),
+            Self::Named(names) => {
+                let places = places(schema);
+                let place = |name: &String| places.get(&**name).copied().flatten();
+                names
+                    .iter()
+                    .map(|name| place(name).map_or_else(|| find_output_column(schema, name), Ok))
+                    .collect()
+            }
             Self::At(indices) => indices.iter().map(within).collect(),
         }
     }

@@ -90,11 +90,7 @@ impl Binding {
         Scope {
             environment: self.environment.clone(),
             output_schema: self.shape.bound_schema().clone(),
-            projection: self
-                .shape
-                .projection
-                .clone()
-                .filter(|_| self.function.metadata().projection_pushdown),
+            projection: self.shape.is_wanted.clone().filter(|_| self.function.metadata().projection_pushdown),
             substream,
             turn: Turn { filters: predicates(self.filters.as_ref()), validators: None },
             logs: Default::default(),

@@ -21,6 +21,7 @@ use anabranch_store::{Attempt, Begun, Definition, Error as StoreError};
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
+use tokio::sync::OnceCell;
 
 pub(crate) use binding::{Binding, predicates};
 pub use checkpoint::Checkpoint;
@@ -65,6 +66,8 @@ const UNLIMITED_WORKERS: usize = 99_999;
 pub struct Execution {
     shared: Arc<Shared>,
     secrets: Secrets,
+    /// Made by this handle's first turn of a scan. A bind can be as costly as the listing of a bucket.
+    scan_binding: Arc<OnceCell<Arc<Binding>>>,
 }
 
 struct Shared {
@@ -123,7 +126,7 @@ impl Execution {
         let unknown = || Error::from(StoreError::UnknownExecution);
         if let Some(shared) = services.live.get(id).filter(|live| !live.supervisor.cancel.is_cancelled()) {
             let is_theirs = shared.supervisor.call.principal == principal;
-            return is_theirs.then(|| Self { shared, secrets: Secrets::default() }).ok_or_else(unknown);
+            return is_theirs.then(|| Self::new(shared, Secrets::default())).ok_or_else(unknown);
         }
         let record = services.store.load(id).await?;
         let Definition { principal: owner, state_version, call, .. } = record.definition;
@@ -197,13 +200,17 @@ impl Execution {
     ) -> Self {
         let (services, id) = (supervisor.services.clone(), supervisor.id);
         let start = || Shared { coordinator: Coordinator::spawn(&supervisor), supervisor, pieces, _admitted };
-        Self { shared: services.live.get_or_insert(id, start), secrets }
+        Self::new(services.live.get_or_insert(id, start), secrets)
+    }
+
+    fn new(shared: Arc<Shared>, secrets: Secrets) -> Self {
+        Self { shared, secrets, scan_binding: Arc::default() }
     }
 
     /// Lends secrets to the substreams and the finalize that this handle starts.
     #[must_use]
     pub fn with_secrets(self, secrets: impl IntoIterator<Item = Secret>) -> Self {
-        Self { secrets: self.secrets.and(secrets), ..self }
+        Self::new(self.shared, self.secrets.and(secrets))
     }
 
     /// The name to [find](crate::Runtime::execution) it by.

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UIn
 use arrow::compute::{filter, filter_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use crate::batch::{assemble, weight};
+use crate::batch::{assemble, places, weight};
 use crate::call::Request;
 use crate::{Error, Function, Kind, Output, Reply, Result};
 
@@ -19,7 +19,9 @@ pub(crate) struct Shape {
     /// What `bind` returned.
     bound: SchemaRef,
     /// The columns of `bound` that the caller wants, unless it wants them as they are.
-    pub(super) projection: Option<Arc<[usize]>>,
+    projection: Option<Arc<[usize]>>,
+    /// For each column of `bound`, whether it is among those.
+    pub(super) is_wanted: Option<Arc<[bool]>>,
     /// No rows, of the projected schema.
     empty: RecordBatch,
     /// The projected schema with `parent_row`, if the caller asked for that.
@@ -33,6 +35,11 @@ impl Shape {
             Some(indices) => Arc::new(bound.project(indices)?),
             None => bound.clone(),
         };
+        let is_wanted = projection.as_ref().map(|indices| {
+            let mut is_wanted = vec![false; bound.fields().len()];
+            indices.iter().for_each(|&index| is_wanted[index] = true);
+            is_wanted.into()
+        });
         let with_parent_row = request.parent_row.then(|| add_parent_row(&projected)).transpose()?;
         let empty = RecordBatch::new_empty(projected);
         Ok(Self {
@@ -40,6 +47,7 @@ impl Shape {
             pages: function.has_resume(),
             bound,
             projection,
+            is_wanted,
             empty,
             with_parent_row,
         })
@@ -106,9 +114,13 @@ impl Shape {
         }
         // A full-width batch is read by position, because names need not be unique.
         let full_width = is_bound || names(batch.schema_ref()).eq(names(&self.bound));
+        let by_name = (!full_width).then(|| places(batch.schema_ref()));
         let column = |index: usize| {
             let (name, bound_type) = (self.bound.field(index).name(), self.bound.field(index).data_type());
-            match if full_width { Some(batch.column(index)) } else { batch.column_by_name(name) } {
+            let place = by_name.as_ref().map_or(Some(Some(index)), |places| places.get(&**name).copied());
+            let place =
+                place.map(|only| only.ok_or_else(|| format!("more than one column is named `{name}`")));
+            match place.transpose()?.map(|place| batch.column(place)) {
                 Some(column) if column.data_type() == bound_type => Ok(column),
                 Some(column) => {
                     Err(format!("column `{name}` is {}, but was bound as {bound_type}", column.data_type()))

@@ -66,7 +66,9 @@ impl Execution {
         self.function().expect_input(input_schema.is_some())?;
         let (turned, frozen) = match input_schema {
             None => {
-                let binding = supervisor.bind(&Arc::new(Schema::empty()), &self.secrets, Some(id)).await?;
+                let no_input = Arc::new(Schema::empty());
+                let bind = || supervisor.bind(&no_input, &self.secrets, Some(id));
+                let binding = self.scan_binding.get_or_try_init(bind).await?.clone();
                 thaw_and_run(supervisor, id, binding, Ending::Scan(self.clone()), from, inputs).await?
             }
             Some(_) if self.function().kind() == Kind::Buffering => {

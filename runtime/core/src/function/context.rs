@@ -58,8 +58,8 @@ impl Cardinality {
 pub(crate) struct Scope {
     pub(crate) environment: Arc<Environment>,
     pub(crate) output_schema: SchemaRef,
-    /// The output columns that the caller wants, if it wants only some and the function cares.
-    pub(crate) projection: Option<Arc<[usize]>>,
+    /// Whether the caller wants each output column, if it wants only some and the function cares.
+    pub(crate) projection: Option<Arc<[bool]>>,
     pub(crate) substream: Option<u64>,
     pub(crate) turn: Turn,
     pub(crate) logs: Logs,
@@ -184,7 +184,7 @@ impl<A> Context<A> {
     /// Whether the caller or a filter needs this column of the output schema. A function with
     /// [projection pushdown](crate::Function::with_projection_pushdown) may leave the others out.
     pub fn needs_column(&self, index: usize) -> bool {
-        self.scope.projection.as_ref().is_none_or(|wanted| wanted.contains(&index))
+        self.scope.projection.as_ref().is_none_or(|wanted| wanted.get(index) == Some(&true))
             || self.filters().uses_column(index)
     }
 

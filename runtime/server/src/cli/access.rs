@@ -13,7 +13,7 @@ use clap::Args;
 #[derive(Args, Default)]
 #[command(next_help_heading = "What this process's functions may reach")]
 pub(super) struct AccessSettings {
-    /// The only directory where functions may read and write files [default: none]
+    /// The only directory, or s3:// prefix, where functions may read and write files [default: none]
     #[arg(long, value_name = "DIR", env = "ANABRANCH_DATA_DIR", hide_env = true)]
     data_dir: Option<PathBuf>,
 
@@ -42,8 +42,10 @@ pub(super) struct AccessSettings {}
 
 #[cfg(feature = "functions")]
 impl AccessSettings {
-    pub(super) fn open(&self) -> anyhow::Result<Access> {
-        let mut access = Access::default();
+    /// `own_files` stay out of reach, and so does the program itself.
+    pub(super) fn open(&self, own_files: Vec<PathBuf>) -> anyhow::Result<Access> {
+        let mut own_files = own_files.into_iter().chain(std::env::current_exe());
+        let mut access = own_files.try_fold(Access::default(), Access::without_file)?;
         if let Some(path) = &self.data_dir {
             access = access.with_data_dir(path).context("cannot use --data-dir")?;
         }

@@ -1,13 +1,13 @@
 //! Finds the key that seals the cursors of VGI over HTTP.
 
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use anabranch_files::storage::create_private;
 use anyhow::{Context, bail, ensure};
-use tempfile::NamedTempFile;
 
-use super::store::StoreLocation;
+use super::store::{CURSOR_KEY_EXTENSION, StoreLocation};
 
 const KEY_BYTES: usize = 32;
 
@@ -32,7 +32,7 @@ fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 fn beside(store: &Path) -> anyhow::Result<PathBuf> {
-    let path = std::path::absolute(store)?.with_added_extension("cursor-key");
+    let path = std::path::absolute(store)?.with_added_extension(CURSOR_KEY_EXTENSION);
     if !path.exists() {
         create(&path).with_context(|| format!("cannot create the cursor key {}", path.display()))?;
     }
@@ -43,11 +43,7 @@ fn beside(store: &Path) -> anyhow::Result<PathBuf> {
 fn create(path: &Path) -> anyhow::Result<()> {
     let mut key = [0; KEY_BYTES];
     getrandom::fill(&mut key)?;
-    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    let mut file = create_private(path)?;
     file.write_all(&key)?;
-    file.as_file().sync_all()?;
-    match file.persist_noclobber(path) {
-        Err(failed) if failed.error.kind() != ErrorKind::AlreadyExists => Err(failed.error.into()),
-        _ => Ok(()),
-    }
+    Ok(file.publish()?)
 }

@@ -43,7 +43,7 @@ impl Lifecycle {
             tracing::debug!(%error, "could not raise the limit on open files");
         }
         let signals = StopSignals::catch().context("cannot catch signals")?;
-        let store = settings.store.clone().map_or_else(|| StoreLocation::default_for(program), Ok)?;
+        let store = settings.store(program)?;
         let mut builder = Runtime::builder().functions(functions).limits(settings.limits());
         if let Some(store) = store.open().await? {
             builder = builder.shared_store(store);

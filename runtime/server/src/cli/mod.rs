@@ -27,6 +27,7 @@ mod worker;
 use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anabranch_core::Function;
@@ -221,32 +222,36 @@ impl Cli {
 
     /// Makes the functions that were waiting to learn what they may reach.
     #[cfg(feature = "functions")]
-    fn granted(mut self, settings: &AccessSettings) -> anyhow::Result<Self> {
-        let access = settings.open()?;
+    fn granted(mut self, settings: &AccessSettings, own_files: Vec<PathBuf>) -> anyhow::Result<Self> {
+        let access = settings.open(own_files)?;
         self.functions.extend(self.makers.drain(..).flat_map(|make| make(&access)));
         Ok(self)
     }
 
     #[cfg(not(feature = "functions"))]
-    fn granted(self, _: &AccessSettings) -> anyhow::Result<Self> {
+    fn granted(self, _: &AccessSettings, _: Vec<PathBuf>) -> anyhow::Result<Self> {
         Ok(self)
     }
 
     fn execute(self, command: Command) -> anyhow::Result<()> {
         let nothing = AccessSettings::default();
         match command {
-            Command::Run(run) => block_on(run.run(self.granted(&run.access)?.functions)),
-            Command::Serve { listeners, settings, .. } => {
-                let serving = serve::run(self.granted(&settings.access)?, &listeners, &settings);
+            Command::Run(run) => block_on(run.run(self.granted(&run.access, run.own_files())?.functions)),
+            Command::Serve { config, listeners, settings } => {
+                let mut own_files = settings.store(&self.name)?.files();
+                own_files.extend(
+                    listeners.security.files().chain(listeners.cursor_key_file.clone()).chain(config.config),
+                );
+                let serving = serve::run(self.granted(&settings.access, own_files)?, &listeners, &settings);
                 block_on_threads(listeners.threads, serving)
             }
             Command::Worker(worker) => worker.run(self),
             Command::Status(remote) => block_on(status::run(&remote)),
             Command::Functions { name } => {
-                block_on(functions::run(self.granted(&nothing)?.functions, name.as_deref()))
+                block_on(functions::run(self.granted(&nothing, Vec::new())?.functions, name.as_deref()))
             }
             Command::Completions { shell } => {
-                completions::run(shell, self.parser(), &self.granted(&nothing)?.functions)
+                completions::run(shell, self.parser(), &self.granted(&nothing, Vec::new())?.functions)
             }
         }
     }
@@ -270,6 +275,7 @@ fn block_on_threads(
     let outcome = threads.block_on(command);
     // A handler that blocks for ever must not keep the process alive.
     threads.shutdown_background();
+    anabranch_files::storage::discard_unfinished();
     outcome
 }
 

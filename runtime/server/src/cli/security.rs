@@ -36,6 +36,12 @@ pub(super) struct SecuritySettings {
     allow_unauthenticated: bool,
 }
 
+impl SecuritySettings {
+    pub(super) fn files(&self) -> impl Iterator<Item = PathBuf> {
+        [&self.token_file, &self.tls_cert, &self.tls_key, &self.tls_client_ca].into_iter().flatten().cloned()
+    }
+}
+
 pub(super) struct Security {
     pub tokens: Option<Arc<Tokens>>,
     tls: Option<ServerTls>,

@@ -17,7 +17,7 @@ pub(super) struct Settings {
     /// Where executions are kept: a SQLite file, a postgres:// URL that replicas share, or `memory` to lose
     /// them at exit [default: a file in $XDG_STATE_HOME/anabranch]
     #[arg(long, value_name = "PATH|URL|memory", value_parser = PathBufValueParser::new().map(StoreLocation::from))]
-    pub store: Option<StoreLocation>,
+    store: Option<StoreLocation>,
 
     /// How long open calls may go on after SIGTERM or Ctrl-C
     #[arg(long, value_name = "SECONDS", default_value = "25", value_parser = seconds)]
@@ -90,6 +90,10 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    pub(super) fn store(&self, program: &str) -> anyhow::Result<StoreLocation> {
+        self.store.clone().map_or_else(|| StoreLocation::default_for(program), Ok)
+    }
+
     pub(super) fn limits(&self) -> Limits {
         let mut limits = Limits::default();
         limits.max_state_bytes = self.max_state_bytes;

@@ -1,6 +1,7 @@
 //! Finds and opens the store that `--store` names.
 
 use std::env;
+use std::ffi::OsString;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
@@ -9,6 +10,8 @@ use std::sync::Arc;
 use anabranch_store::{SqliteStore, Store};
 use anyhow::{Context, bail};
 use tracing::info;
+
+pub(super) const CURSOR_KEY_EXTENSION: &str = "cursor-key";
 
 /// It has no `Debug`, because a URL may hold a password.
 #[derive(Clone)]
@@ -48,6 +51,18 @@ impl StoreLocation {
             format!("cannot create {} for the default store; name another with --store", directory.display())
         })?;
         Ok(Self::File(directory.join(format!("{program}.db"))))
+    }
+
+    /// The local files that belong to it, whether or not they exist yet.
+    pub(super) fn files(&self) -> Vec<PathBuf> {
+        let Self::File(path) = self else { return Vec::new() };
+        // SQLite puts its own beside the file that a link leads to.
+        let stores = [path.clone()].into_iter().chain(path.canonicalize());
+        let suffixes = ["", "-wal", "-shm", "-journal", &format!(".{CURSOR_KEY_EXTENSION}")];
+        let with_suffixes = |store: PathBuf| {
+            suffixes.map(|suffix| PathBuf::from(OsString::from_iter([store.as_os_str(), suffix.as_ref()])))
+        };
+        stores.flat_map(with_suffixes).collect()
     }
 
     /// Gives nothing for `memory`, which is the runtime's own store.

@@ -159,7 +159,7 @@ fn broken_files_are_refused_with_their_line() {
         ("a,b\r1,2\r\r3\r", ["line 4", "1 cell"]),
         ("a,b\n1,2,3\n4,5,6\n", ["line 2", "3 cells"]),
         ("a,b\n1,\"x\n2,y\n", ["line 2", "never closed"]),
-        ("{\"a\":1}\n{\"a\":NaN}\n", ["line 2", "NaN"]),
+        ("{\"a\":1}\n{\"a\":None}\n", ["line 2", "None"]),
         ("{\"a\":1}\n{\"a\":", ["line 2", "ends"]),
         ("[{\"a\":1},\n{\"a\":2}", ["line 2", "`]`"]),
         ("{\"a\":1,\"a\":2}", ["line 1", "twice"]),
@@ -215,7 +215,72 @@ fn padded_text_survives_being_written_and_read() {
 fn a_skipped_row_that_could_be_data_is_mentioned() {
     assert_mentions(&echo("n\n1\n\n2\n", "").1, &["line 3", "skipped"]);
     assert_mentions(&echo("a,b\n,\n1,2\n", "").1, &["line 2", "skipped"]);
+    assert_mentions(&echo("a,b\n1,2\n,\n", "").1, &["line 3", "skipped", "--keep-empty"]);
     assert_eq!(echo("a,b\n\n1,2\n\n", "").1, "");
+    let kept = json!([{"a": 1, "b": ""}, {"a": null, "b": null}]);
+    assert_eq!(rows("a,b\n1,\"\"\n\n,\n", "--keep-empty"), kept);
+}
+
+#[test]
+fn a_backslash_before_a_quote_is_not_guessed_at() {
+    let spark = "id,item\n1,\"a 5\\\" nail\"\n2,\"C:\\\\ \\d\"\n3,\"\"\n";
+    assert_mentions(&refusal(spark, ""), &["line 2", "--quotes"]);
+    let items =
+        json!([{"id": 1, "item": "a 5\" nail"}, {"id": 2, "item": "C:\\ \\d"}, {"id": 3, "item": null}]);
+    assert_eq!(rows(spark, "--quotes backslash"), items);
+
+    let windows = "path,n\n\"C:\\\",1\n";
+    assert_eq!(rows(windows, ""), json!([{"path": "C:\\", "n": 1}]));
+    assert_mentions(&echo(windows, "").1, &["line 2", "--quotes backslash"]);
+    assert_eq!(echo(windows, "--quotes doubled").1, "");
+}
+
+#[test]
+fn stray_quotes_do_not_join_rows_in_silence() {
+    let tsv = "id\tname\n1\t\"Old mill lane\n2\tbirch\n3\tpipe 12\"\n4\telm\n";
+    assert_mentions(&echo(tsv, "").1, &["line 2", "--quotes none"]);
+    let names: Vec<_> =
+        rows(tsv, "--quotes none").as_array().unwrap().iter().map(|row| row["name"].clone()).collect();
+    assert_eq!(names, ["\"Old mill lane", "birch", "pipe 12\"", "elm"]);
+    assert_eq!(echo("id,name\n1,\"two\nlines\"\n", "").1, "");
+}
+
+#[test]
+fn the_header_of_one_column_is_not_taken_for_a_title() {
+    let tags = "tag\nred\nblue;green\npink;grey\nteal;sand\n";
+    assert_mentions(&refusal(tags, ""), &["line 1", "--skip-rows 2", "--delimiter ,"]);
+    assert_eq!(rows(tags, "--delimiter ,")[1], json!({"tag": "blue;green"}));
+    assert_eq!(rows(echo(tags, "--delimiter ,").0, ""), rows(tags, "--delimiter ,"));
+    assert_eq!(rows("Sales\nitem;n\npen;2\n", ""), json!([{"item": "pen", "n": 2}]));
+}
+
+#[test]
+fn a_code_that_reads_as_a_float_is_mentioned() {
+    let codes = "ref\n12E3\n47E0120\n";
+    assert_mentions(&echo(codes, "").1, &["line 2", "12E3", "--type"]);
+    assert_eq!(rows(codes, "--type ref=text")[1], json!({"ref": "47E0120"}));
+    assert_eq!(echo("n\n1.5e3\n1e-3\n", "").1, "");
+    assert_eq!(echo("{\"n\": 1e3}", "").1, "");
+}
+
+#[test]
+fn json_may_be_empty_or_have_the_floats_of_python() {
+    assert_eq!(rows("[]", ""), json!([]));
+    let row = "{\"x\": NaN, \"all\": [-Infinity, 1], \"text\": \"NaN } \\\" Infinity\"}\n";
+    let text = row.repeat(9_000) + "{\"x\": 1.5}";
+    let (output, notes) = echo(&text, "--format ndjson");
+    assert_eq!(parse(&output)[8_999], json!({"x": "NaN", "all": ["-inf", 1.0], "text": "NaN } \" Infinity"}));
+    assert_mentions(&notes, &["line 1", "--null NaN"]);
+    assert_eq!(types(&text, "")[0], "Float64");
+    assert_eq!(types(&output, "")[0], "Float64");
+    assert_eq!(rows(&text, "--null NaN")[0]["x"], Value::Null);
+    assert_eq!(types("{\"name\": \"Infinity\"}", ""), ["Utf8"]);
+}
+
+#[test]
+fn binary_input_is_not_read_as_text() {
+    assert_mentions(&refusal(b"SQLite format 3\0\x10\0\x01\x01\0\0\0\0", ""), &["binary"]);
+    assert_mentions(&refusal(b"BZh91AY&SY", ""), &["bzip2"]);
 }
 
 #[test]

@@ -2,10 +2,12 @@
 
 mod admin;
 mod calls;
+mod datasets;
 mod functions;
 mod input;
 mod limits;
 mod listeners;
+mod own_files;
 mod process;
 mod run;
 mod security;

@@ -61,7 +61,7 @@ impl RecentCalls {
 
 impl Generations {
     fn keep(&mut self, stream: StreamId, call: Arc<OpenCall>) {
-        if self.current_bytes + call.token.len() <= GENERATION_BYTES {
+        if self.current_bytes + call.token.len() <= GENERATION_BYTES && !self.current.contains_key(&stream) {
             self.current_bytes += call.token.len();
             self.current.insert(stream, call);
         }

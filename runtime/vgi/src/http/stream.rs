@@ -162,6 +162,8 @@ impl Session {
                 (schema, reply, None)
             }
         };
+        // A slow turn must not make the next one bind again.
+        self.service.recent_calls.keep(cursor.stream, call.clone());
         init.check_schema(&schema).or_else(|error| if reply.is_some() { Err(error) } else { Ok(()) })?;
         let goes_on = checkpoint.is_some()
             || reply.as_ref().is_some_and(|reply| reply.is_final && reply.batch.num_rows() > 0);

@@ -1,6 +1,6 @@
 //! Which of the input's columns go to the function, and which go beside its output.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anabranch_core::Kind;
@@ -16,7 +16,7 @@ use crate::cli::terminal::printable;
 /// The columns that the function gets: its arguments, and then the keys of its groups.
 pub(super) struct Picked {
     pub schema: SchemaRef,
-    indices: Vec<usize>,
+    pub indices: Vec<usize>,
 }
 
 impl Picked {
@@ -45,6 +45,12 @@ impl Picked {
 
     pub(super) fn of(&self, input: &RecordBatch) -> anyhow::Result<RecordBatch> {
         assemble(&self.schema, &self.indices, input.columns(), input.num_rows())
+    }
+
+    /// The same for a batch that has only those columns.
+    pub(super) fn named(&self, picked: &RecordBatch) -> anyhow::Result<RecordBatch> {
+        let all: Vec<_> = (0..picked.num_columns()).collect();
+        assemble(&self.schema, &all, picked.columns(), picked.num_rows())
     }
 }
 
@@ -145,9 +151,11 @@ impl Beside {
 
 fn find_all(schema: &Schema, wanted: &[String]) -> anyhow::Result<Vec<usize>> {
     let names = || schema.fields().iter().map(|field| field.name().as_str());
+    let first: HashMap<_, _> = names().enumerate().rev().map(|(at, name)| (name, at)).collect();
+    let last: HashMap<_, _> = names().zip(0..).collect();
     let find = |name: &String| {
-        ensure!(names().filter(|it| it == name).count() < 2, "more than one column is named {name:?}");
-        names().position(|it| it == name).ok_or_else(|| unknown("column", name, names()))
+        ensure!(first.get(&**name) == last.get(&**name), "more than one column is named {name:?}");
+        first.get(&**name).copied().ok_or_else(|| unknown("column", name, names()))
     };
     wanted.iter().map(find).collect()
 }

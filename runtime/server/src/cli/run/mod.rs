@@ -15,6 +15,7 @@ use std::path::PathBuf;
 use std::{fmt, panic};
 
 use anabranch_core::{Call, Function, Kind};
+use anabranch_files::input::InputOptions;
 use anyhow::{Context, ensure};
 use clap::{Arg, Args, value_parser};
 use futures::stream;
@@ -22,7 +23,6 @@ use tokio::task::spawn_blocking;
 
 use self::arguments::Assignment;
 use self::columns::{Beside, Picked};
-use self::input::InputOptions;
 use self::output::{Destination, Output, OutputOptions, ReaderLeft};
 use self::progress::Progress;
 use self::session::Session;
@@ -38,8 +38,10 @@ pub(super) struct Run {
     /// The function. The command `functions` lists them
     function: String,
 
-    /// The input: CSV, TSV, NDJSON, JSON, Parquet or Arrow. A table function takes none [default: stdin]
-    file: Option<PathBuf>,
+    /// The input, as one table: files, folders, globs or s3:// URLs of CSV, TSV, NDJSON, JSON, Parquet or Arrow. A
+    /// table function takes none [default: stdin]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
 
     /// A constant argument. Write a list as a JSON array
     #[arg(long = "arg", short, value_name = "NAME=VALUE")]
@@ -109,6 +111,11 @@ impl fmt::Display for Cancelled {
 impl std::error::Error for Cancelled {}
 
 impl Run {
+    /// What a function must not read or replace.
+    pub(super) fn own_files(&self) -> Vec<PathBuf> {
+        [&self.secret_file, &self.config.config].into_iter().flatten().cloned().collect()
+    }
+
     pub(super) async fn run(&self, functions: Vec<Function>) -> anyhow::Result<()> {
         // A handler's panic can quote the data, which the default hook would write as it is.
         panic::set_hook(Box::new(|panic| drop(writeln!(io::stderr(), "{}", printable(&panic.to_string())))));
@@ -156,10 +163,10 @@ impl Run {
             "--group-by needs an aggregate; the kind of `{name}` is {kind}"
         );
         if kind == Kind::Table {
-            let has_input = self.file.is_some() || !self.inputs.is_empty();
+            let has_input = !self.paths.is_empty() || !self.inputs.is_empty();
             ensure!(!has_input, "`{name}` takes no input; pass its arguments as --arg NAME=VALUE");
         } else {
-            let has_input = self.file.is_some() || !io::stdin().is_terminal();
+            let has_input = !self.paths.is_empty() || !io::stdin().is_terminal();
             ensure!(has_input, "`{name}` needs input; name a file after it, or pipe one in");
         }
         Ok(())
@@ -205,9 +212,9 @@ impl Run {
         destination: Destination,
         progress: &Progress,
     ) -> anyhow::Result<Output> {
-        let (path, options) = (self.file.clone(), self.input_options.clone());
+        let (paths, options) = (self.paths.clone(), self.input_options.clone());
         let counter = progress.bytes_read();
-        let source = spawn_blocking(move || input::open(path.as_deref(), &options, counter)).await??;
+        let source = spawn_blocking(move || input::open(&paths, &options, &counter)).await??;
         progress.expect_bytes(source.total_bytes);
 
         let picked = Picked::new(&source.schema, signature, &self.inputs, &self.group_by)?;

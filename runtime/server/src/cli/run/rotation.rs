@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anabranch_core::Input;
+use anabranch_files::input::Table;
 use anyhow::{Context, ensure};
 use arrow::array::RecordBatch;
 use futures::{Stream, TryStreamExt};
@@ -14,7 +15,6 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 use super::columns::{Beside, Picked};
-use super::input::Source;
 use super::output::Output;
 use super::progress::Progress;
 use super::session::{Page, Pages};
@@ -36,26 +36,27 @@ type Message = anyhow::Result<Option<Dealt>>;
 
 /// Reads the input on another thread, until it ends or nobody collects.
 pub(super) fn deal(
-    source: Source,
+    source: Table,
     bytes_read: Arc<AtomicU64>,
     picked: Picked,
     keep: bool,
     mailboxes: Vec<mpsc::Sender<Input>>,
 ) -> mpsc::Receiver<Message> {
     let (collector, messages) = mpsc::channel(mailboxes.len() * BATCHES_AHEAD);
-    let batches = source.batches;
     spawn_blocking(move || -> Option<()> {
-        for (batch, mailbox) in batches.zip(mailboxes.iter().cycle()) {
-            let (input, batch) = match batch.and_then(|batch| Ok((picked.of(&batch)?, batch))) {
-                Ok(both) => both,
-                Err(error) => return collector.blocking_send(Err(error)).ok(),
-            };
+        // Without --keep, a column that the function does not get is not even read.
+        let wanted = if keep { (0..source.schema.fields().len()).collect() } else { picked.indices.clone() };
+        let (mut turns, gone) = ((0..mailboxes.len()).cycle(), "the run has ended");
+        let read = source.read(&wanted, &mut |batch| {
+            let input = if keep { picked.of(&batch)? } else { picked.named(&batch)? };
             let (rows, bytes_read) = (batch.num_rows(), bytes_read.load(Ordering::Relaxed));
             // The collector is told first, so that it looks at a substream that has failed, and learns why.
-            collector
-                .blocking_send(Ok(Some(Dealt { rows, bytes_read, kept: keep.then_some(batch) })))
-                .ok()?;
-            mailbox.blocking_send(Input::Batch(input)).ok()?;
+            let dealt = Dealt { rows, bytes_read, kept: keep.then_some(batch) };
+            collector.blocking_send(Ok(Some(dealt))).ok().context(gone)?;
+            mailboxes[turns.next().unwrap_or(0)].blocking_send(Input::Batch(input)).ok().context(gone)
+        });
+        if let Err(error) = read {
+            return collector.blocking_send(Err(error)).ok();
         }
         collector.blocking_send(Ok(None)).ok()?;
         mailboxes.iter().try_for_each(|mailbox| mailbox.blocking_send(Input::End).ok())

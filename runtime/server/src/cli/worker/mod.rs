@@ -60,7 +60,11 @@ pub(super) fn with_defaults(flag: Arg) -> Arg {
 impl Worker {
     pub(super) fn run(self, cli: Cli) -> anyhow::Result<()> {
         match &self.unix {
-            Some(path) => block_on(self.serve(path, cli.granted(&self.settings.access)?)),
+            Some(path) => {
+                let mut own_files = self.settings.store(&cli.name)?.files();
+                own_files.extend(self.config.config.clone());
+                block_on(self.serve(path, cli.granted(&self.settings.access, own_files)?))
+            }
             None => relay::run(&SharedWorker::locate(self.config.config.as_deref())?),
         }
     }

@@ -104,7 +104,9 @@ fn identity(program: &Path, config: Option<&Path>) -> io::Result<String> {
     let file = fs::metadata(program)?;
     let build = (program, file.ino(), file.len(), file.modified()?);
     let arguments: Vec<_> = env::args_os().skip(1).collect();
-    let is_setting = |(name, _): &(OsString, _)| name.as_encoded_bytes().starts_with(b"ANABRANCH_");
+    let is_setting = |(name, _): &(OsString, _)| {
+        ["ANABRANCH_", "AWS_"].iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+    };
     let mut variables: Vec<_> = env::vars_os().filter(is_setting).collect();
     variables.sort();
     let all = (build, arguments, variables, config.map(fs::read).transpose()?, env::current_dir()?);

@@ -1,38 +1,47 @@
 //! Where the bytes go: to stdout, to a pipe or a device, or to a file that appears only when it is whole.
 
-use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, IsTerminal};
+use std::fs::{self, File, Metadata};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
 use std::sync::Arc;
 
+use anabranch_files::storage::{NewFile, Storage, is_url, without_secrets};
 use anyhow::{Context, ensure};
-use tempfile::TempPath;
+use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use super::{Format, OutputOptions};
 
 pub(in crate::cli::run) struct Destination {
     pub(super) options: OutputOptions,
-    pub(super) file: Arc<File>,
+    pub(super) file: Arc<Mutex<Target>>,
     pub(super) is_terminal: bool,
     /// Whether rows may reach a terminal while the work goes on, themselves or through a pager.
     pub(super) shows_rows: bool,
-    draft: Option<Draft>,
 }
 
-/// A file beside the target, which is deleted when this is dropped.
-struct Draft {
-    path: TempPath,
-    target: PathBuf,
+pub(super) enum Target {
+    Stream(File),
+    New(NewFile),
+}
+
+impl Target {
+    pub(super) fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Stream(file) => file.write_all(bytes),
+            Self::New(file) => file.write_all(bytes),
+        }
+    }
 }
 
 impl Destination {
     pub(in crate::cli::run) async fn open(options: &OutputOptions) -> anyhow::Result<Self> {
         options.check_name()?;
-        let (file, draft) = open(path(options)).await.with_context(|| cannot_write(options))?;
-        let is_terminal = file.is_terminal();
+        let file = open(path(options)).await.with_context(|| cannot_write(options))?;
+        let stream = if let Target::Stream(stream) = &file { Some(stream) } else { None };
+        let is_terminal = stream.is_some_and(File::is_terminal);
         let format = options.format(is_terminal);
         ensure!(
             !(is_terminal && matches!(format, Format::Parquet | Format::Arrow)),
@@ -42,9 +51,9 @@ impl Destination {
             !options.spreadsheet_safe || matches!(format, Format::Csv | Format::Tsv),
             "--spreadsheet-safe needs --format csv or tsv"
         );
-        let is_pipe = file.metadata().is_ok_and(|found| found.file_type().is_fifo());
+        let is_pipe = stream.is_some_and(|it| it.metadata().is_ok_and(|found| found.file_type().is_fifo()));
         let shows_rows = (is_terminal || is_pipe) && format != Format::Table;
-        Ok(Self { options: options.clone(), file: Arc::new(file), is_terminal, shows_rows, draft })
+        Ok(Self { options: options.clone(), file: Arc::new(Mutex::new(file)), is_terminal, shows_rows })
     }
 
     pub(super) fn cannot_write(&self) -> String {
@@ -52,9 +61,10 @@ impl Destination {
     }
 
     pub(super) async fn publish(self) -> anyhow::Result<()> {
-        let Self { file, draft: Some(Draft { path, target }), .. } = self else { return Ok(()) };
-        spawn_blocking(move || file.sync_all()).await??;
-        Ok(path.persist(target).map_err(|failure| failure.error)?)
+        match Arc::into_inner(self.file).context("it is still being written")?.into_inner() {
+            Target::Stream(_) => Ok(()),
+            Target::New(file) => Ok(spawn_blocking(|| file.publish()).await??),
+        }
     }
 }
 
@@ -63,42 +73,26 @@ fn path(options: &OutputOptions) -> Option<&Path> {
 }
 
 fn cannot_write(options: &OutputOptions) -> String {
-    format!("cannot write to {}", path(options).unwrap_or(Path::new("stdout")).display())
+    format!("cannot write to {}", without_secrets(path(options).unwrap_or(Path::new("stdout"))))
 }
 
-async fn open(path: Option<&Path>) -> io::Result<(File, Option<Draft>)> {
+async fn open(path: Option<&Path>) -> anyhow::Result<Target> {
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let Some(path) = path else { return Ok((stdout, None)) };
+    let Some(path) = path else { return Ok(Target::Stream(stdout)) };
+    let new = |path: &Path| Ok(Target::New(Storage::around(path)?.create(path)?));
     let found = match fs::metadata(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return draft(path.to_owned(), None),
+        Err(error) if error.kind() == io::ErrorKind::NotFound || is_url(path) => return new(path),
         found => found?,
     };
     let identity = |file: &Metadata| (file.dev(), file.ino());
     if identity(&found) == identity(&stdout.metadata()?) {
-        return Ok((stdout, None));
+        return Ok(Target::Stream(stdout));
     }
     // To replace the file behind a descriptor would cut off whoever else writes to it.
     let is_descriptor = ["/dev/fd", "/dev/stderr", "/proc"].iter().any(|prefix| path.starts_with(prefix));
     if found.is_file() && !is_descriptor {
-        return draft(fs::canonicalize(path)?, Some(found.permissions()));
+        return new(&fs::canonicalize(path)?);
     }
     // Opening a named pipe waits for its reader.
-    Ok((tokio::fs::OpenOptions::new().append(true).open(path).await?.into_std().await, None))
-}
-
-/// `replaced` are the permissions of an older file, which the new one takes over.
-fn draft(target: PathBuf, replaced: Option<Permissions>) -> io::Result<(File, Option<Draft>)> {
-    let target = std::path::absolute(target)?;
-    let (file, path) = tempfile::Builder::new()
-        .prefix(".anabranch-")
-        .suffix(".partial")
-        .permissions(replaced.clone().unwrap_or_else(|| Permissions::from_mode(0o666)))
-        .tempfile_in(target.parent().unwrap_or(&target))
-        // The full error would name the draft, which the user has never heard of.
-        .map_err(|error| io::Error::from(error.kind()))?
-        .into_parts();
-    if let Some(permissions) = replaced {
-        file.set_permissions(permissions)?;
-    }
-    Ok((file, Some(Draft { path, target })))
+    Ok(Target::Stream(tokio::fs::OpenOptions::new().append(true).open(path).await?.into_std().await))
 }

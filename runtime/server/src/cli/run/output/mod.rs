@@ -1,17 +1,16 @@
 //! Writes the rows of a run.
 
-mod binary;
-mod cells;
-mod delimited;
 mod destination;
-mod json;
 mod table;
 
 use std::fmt;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anabranch_files::output::{
+    ArrowFile, ArrowStream, Delimited, Encoder, Escape, Ndjson, ParquetEncoder, ParquetOptions,
+};
 use anyhow::{Context, bail};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -19,15 +18,14 @@ use clap::{Args, ValueEnum};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
-use self::delimited::Delimited;
 pub(super) use self::destination::Destination;
-use self::json::Ndjson;
 use self::table::Table;
 use super::progress::Progress;
+use crate::cli::terminal::printable;
 
 #[derive(Args, Clone)]
 pub(super) struct OutputOptions {
-    /// The file to write. It appears whole or not at all [default: stdout]
+    /// The file or s3:// URL to write. It appears whole or not at all [default: stdout]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -82,26 +80,19 @@ impl OutputOptions {
     }
 
     fn encoder(&self, schema: &SchemaRef, is_terminal: bool) -> anyhow::Result<Box<dyn Encoder>> {
-        let delimited = |separator| Delimited::new(schema, separator, self.spreadsheet_safe, is_terminal);
+        let escape: Escape = is_terminal.then_some(printable);
+        let delimited = |separator| Delimited::new(schema, separator, self.spreadsheet_safe, escape);
         let is_arrow_file = matches!(self.extension().as_deref(), Some("arrow" | "feather"));
         Ok(match self.format(is_terminal) {
             Format::Table => Box::new(Table::new(schema, self.max_rows)),
             Format::Csv => Box::new(delimited(',')),
             Format::Tsv => Box::new(delimited('\t')),
-            Format::Ndjson => Box::new(Ndjson { is_terminal }),
-            Format::Parquet => Box::new(binary::parquet(schema)?),
-            Format::Arrow if is_arrow_file => Box::new(binary::arrow_file(schema)?),
-            Format::Arrow => Box::new(binary::arrow_stream(schema)?),
+            Format::Ndjson => Box::new(Ndjson(escape)),
+            Format::Parquet => Box::new(ParquetEncoder::new(schema, ParquetOptions::default())?),
+            Format::Arrow if is_arrow_file => Box::new(ArrowFile::new(schema)?),
+            Format::Arrow => Box::new(ArrowStream::new(schema)?),
         })
     }
-}
-
-/// Turns batches into the next bytes of a format. It does no I/O, so no library wraps or hides an error of that.
-trait Encoder: Send {
-    fn encode(&mut self, batch: &RecordBatch) -> anyhow::Result<Vec<u8>>;
-
-    /// The last bytes. It is called only if all rows came.
-    fn end(&mut self) -> anyhow::Result<Vec<u8>>;
 }
 
 /// The reader of a pipe has seen enough, as `head` does.
@@ -153,10 +144,10 @@ impl Output {
 
     async fn put(
         &self,
-        encode: impl FnOnce(&mut dyn Encoder) -> anyhow::Result<Vec<u8>> + Send + 'static,
+        encode: impl FnOnce(&mut dyn Encoder) -> anabranch_files::Result<Vec<u8>> + Send + 'static,
     ) -> anyhow::Result<()> {
-        let (mut encoder, mut file) =
-            (self.encoder.clone().lock_owned().await, self.destination.file.clone());
+        let mut encoder = self.encoder.clone().lock_owned().await;
+        let mut file = self.destination.file.clone().lock_owned().await;
         let written =
             spawn_blocking(move || encode(&mut **encoder).map(|bytes| file.write_all(&bytes))).await?;
         match written.with_context(|| self.destination.cannot_write())? {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use anabranch_files::Result;
+use anabranch_files::output::{Cells, Encoder, plain_columns};
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::Schema;
 use arrow::util::pretty::pretty_format_batches;
 use indicatif::HumanCount;
 
-use super::Encoder;
-use super::cells::Cells;
 use crate::cli::terminal::printable;
 
 const MAX_CELL_CHARACTERS: usize = 80;
@@ -28,11 +28,12 @@ impl Table {
 }
 
 impl Encoder for Table {
-    fn encode(&mut self, batch: &RecordBatch) -> anyhow::Result<Vec<u8>> {
+    fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
         let shown = batch.num_rows().min(self.room);
         self.room -= shown;
         self.left_out += (batch.num_rows() - shown) as u64;
-        for ((_, column), mut cells) in self.columns.iter_mut().zip(Cells::of_each_column(batch)?) {
+        for ((_, column), values) in self.columns.iter_mut().zip(&plain_columns(&batch.slice(0, shown))?) {
+            let mut cells = Cells::new(values)?;
             for row in 0..shown {
                 column.push(cell(cells.get(row)?.unwrap_or("NULL")));
             }
@@ -40,7 +41,7 @@ impl Encoder for Table {
         Ok(Vec::new())
     }
 
-    fn end(&mut self) -> anyhow::Result<Vec<u8>> {
+    fn end(&mut self) -> Result<Vec<u8>> {
         if self.columns.is_empty() {
             return Ok(Vec::new());
         }

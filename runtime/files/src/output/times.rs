@@ -1,0 +1,52 @@
+//! Dates, times and durations as text, or else an error. Arrow would write the error in place of the value.
+
+use arrow::array::timezone::Tz;
+use arrow::array::{Array, AsArray, Int64Array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, TimeUnit};
+use arrow::error::ArrowError;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use chrono::{DateTime, Offset, SecondsFormat, Utc};
+
+pub(super) const TOO_LARGE: &str =
+    "it has a date, time or duration that text cannot hold; write Parquet or Arrow";
+
+pub(super) struct Times<'a> {
+    formatter: ArrayFormatter<'a>,
+    /// A zoned timestamp's ticks, how many of them make a second, and its zone.
+    zoned: Option<(Int64Array, i64, Tz)>,
+}
+
+impl<'a> Times<'a> {
+    pub(super) fn new(array: &'a dyn Array) -> Result<Self, ArrowError> {
+        let zoned = match array.data_type() {
+            DataType::Timestamp(unit, Some(zone)) => {
+                let per_second = match unit {
+                    TimeUnit::Second => 1,
+                    TimeUnit::Millisecond => 1_000,
+                    TimeUnit::Microsecond => 1_000_000,
+                    TimeUnit::Nanosecond => 1_000_000_000,
+                };
+                Some((cast(array, &DataType::Int64)?.as_primitive().clone(), per_second, zone.parse()?))
+            }
+            _ => None,
+        };
+        Ok(Self { formatter: ArrayFormatter::try_new(array, &FormatOptions::new())?, zoned })
+    }
+
+    pub(super) fn text(&self, row: usize) -> Option<String> {
+        match self.with_odd_offset(row) {
+            Some(instant) => Some(instant.to_rfc3339_opts(SecondsFormat::AutoSi, true)),
+            None => self.formatter.value(row).try_to_string().ok().filter(|text| text != "<invalid>"),
+        }
+    }
+
+    /// Zones once had offsets with seconds, which the text form would round. Such a time is written in UTC.
+    fn with_odd_offset(&self, row: usize) -> Option<DateTime<Utc>> {
+        let (ticks, per_second, zone) = self.zoned.as_ref()?;
+        let (seconds, rest) =
+            (ticks.value(row).div_euclid(*per_second), ticks.value(row).rem_euclid(*per_second));
+        let instant = DateTime::from_timestamp(seconds, (rest * (1_000_000_000 / per_second)) as u32)?;
+        (instant.with_timezone(zone).offset().fix().local_minus_utc() % 60 != 0).then_some(instant)
+    }
+}

@@ -1,0 +1,115 @@
+//! CSV and JSON.
+//!
+//! Text is read twice. The first pass sees every value of every file before a column gets its type, so a late row
+//! cannot contradict the batches that went before it.
+
+mod column;
+mod delimited;
+mod encoding;
+mod evidence;
+mod file;
+mod json;
+mod layout;
+mod moment;
+mod number;
+mod record;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use arrow::datatypes::Fields;
+use encoding_rs::Encoding;
+
+use self::file::TextFile;
+use crate::Sink;
+use crate::options::{Format, InputOptions};
+use crate::source::{Notes, Source};
+
+/// The most columns of a text file, nested ones included.
+const MAX_COLUMNS: usize = 16_384;
+
+/// The first pass.
+trait Survey {
+    /// `suffix` follows a line's number in a message on all the files, and says which file that is.
+    fn see(&mut self, file: &TextFile, suffix: &str, notes: &mut Vec<String>) -> Result<()>;
+
+    /// The names that `--type` can give.
+    fn names(&self) -> Vec<String>;
+
+    fn finish(self: Box<Self>, notes: &mut Vec<String>) -> Result<(Fields, SecondPass)>;
+}
+
+type SecondPass = Box<dyn FnMut(&TextFile, Sink<'_>) -> Result<()> + Send>;
+
+/// `--type` names a column that is not there.
+#[derive(Debug, thiserror::Error)]
+#[error("there is no column `{name}`")]
+pub struct UnknownColumn {
+    /// What it names.
+    pub name: String,
+    /// The columns that there are.
+    pub known: Vec<String>,
+}
+
+pub(crate) struct Reader {
+    pub fields: Fields,
+    files: Vec<(Source, &'static Encoding, Format)>,
+    second_pass: SecondPass,
+}
+
+impl Reader {
+    pub(crate) fn survey(sources: Vec<Source>, options: &InputOptions, notes: &mut Notes) -> Result<Self> {
+        let is_alone = sources.len() == 1;
+        let name = if is_alone { sources[0].name.clone() } else { Default::default() };
+        let (mut files, mut survey) = (Vec::new(), None::<(bool, Box<dyn Survey + '_>)>);
+        for source in sources {
+            let seen = notes.about(&source.name, |notes| {
+                // Spark writes an empty file for a partition without rows.
+                let Some(file) = TextFile::open(&source, options, notes)? else { return Ok(None) };
+                let is_json = file.format == Format::Json;
+                let (first_is_json, survey) = survey.get_or_insert_with(|| match is_json {
+                    true => (true, Box::new(json::Objects::new(options))),
+                    false => (false, Box::new(delimited::Cells::new(options, &source.name))),
+                });
+                ensure!(
+                    is_json == *first_is_json,
+                    "JSON and CSV are not one table; a glob can choose one kind"
+                );
+                let suffix = if is_alone { String::new() } else { format!(" of {}", source.name.display()) };
+                survey.see(&file, &suffix, notes).map(|()| Some((file.encoding, file.format)))
+            });
+            let seen = seen.with_context(|| source.cannot_read())?;
+            files.extend(seen.map(|(encoding, format)| (source, encoding, format)));
+        }
+        let finish = |notes: &mut Vec<String>| {
+            let (_, survey) = survey.context("it is empty")?;
+            let known = survey.names();
+            match options.types.iter().find(|(name, _)| !known.contains(name)) {
+                Some((name, _)) => Err(UnknownColumn { name: name.clone(), known }.into()),
+                None => survey.finish(notes),
+            }
+        };
+        let all = if is_alone { &name } else { Path::new("the input") };
+        let (fields, second_pass) =
+            notes.about(&name, finish).with_context(|| format!("cannot read {}", all.display()))?;
+        Ok(Self { fields, files, second_pass })
+    }
+
+    /// Gives `each` every file in turn, and a way to read it.
+    pub(crate) fn read(
+        mut self,
+        mut each: impl FnMut(&Source, &mut dyn FnMut(Sink<'_>) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        self.files.iter().try_for_each(|&(ref source, encoding, format)| {
+            let read = source.open().map(|contents| TextFile { contents, encoding, format });
+            read.and_then(|file| each(source, &mut |sink| (self.second_pass)(&file, sink)))
+                .with_context(|| source.cannot_read())
+        })
+    }
+}
+
+/// The start of a value, in quotes, for a message.
+fn quote(value: &str) -> String {
+    let end = value.char_indices().nth(60).map_or(value.len(), |(end, _)| end);
+    format!("\"{}{}\"", value[..end].replace('\n', "\\n"), if end < value.len() { "…" } else { "" })
+}
