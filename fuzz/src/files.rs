@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 
 use anabranch_files::input::{InputOptions, Notes, Table};
-use anabranch_files::output::{ArrowFile, ArrowStream, Delimited, Encoder, Ndjson};
+use anabranch_files::output::{ArrowFile, ArrowStream, Delimited, Encoder, Ndjson, ParquetEncoder};
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use clap::{Args, Command, FromArgMatches};
 
@@ -25,10 +25,6 @@ pub fn run(input: &[u8]) -> Outcome {
     let (picks, rest) = input.split_first().ok_or("it is empty")?;
     let (folder, contents) =
         rest.split_at(rest.iter().position(|byte| *byte == b'\n').ok_or("no folder")? + 1);
-    // Parquet's decoder is not ours, and answers some damage with a panic that the reader contains.
-    if contents.starts_with(b"PAR1") {
-        return Err("it is Parquet".into());
-    }
     let flags = FLAGS.iter().enumerate().filter(|(bit, _)| picks >> bit & 1 == 1).map(|(_, flag)| *flag);
     let arguments = ["run", "--hive-partitioning"].into_iter().chain(flags);
     let options = InputOptions::augment_args(Command::new("run")).try_get_matches_from(arguments)?;
@@ -39,6 +35,10 @@ pub fn run(input: &[u8]) -> Outcome {
     fs::create_dir(&folder)?;
     fs::write(folder.join("file"), contents)?;
     let table = Table::open(&[home.path().to_owned()], &options, &Arc::default(), &mut Notes::default())?;
+    // The decoder of Parquet's pages is not ours, and allocates what a page claims.
+    if contents.starts_with(b"PAR1") {
+        return Ok(());
+    }
     let (all, mut rows): (Vec<_>, _) = ((0..table.schema.fields().len()).collect(), 0);
     let mut encoders: [Box<dyn Encoder>; 2] =
         [Box::new(Delimited::new(&table.schema, ',', true, None)), Box::new(Ndjson(None))];
@@ -60,10 +60,11 @@ pub fn seeds() -> Outcome<Vec<Vec<u8>>> {
         b"Sales\n\nname;n;day\n\"a \"\"b\"\"\nc\";1.234,5;25.03.2024 14:30\nd;(2,25);NA\n".to_vec(),
         b"a,b\r\n\"5\\\",1e3\r\n,\r\n".to_vec(),
         b"[{\"a\": {\"b\": [1, NaN, null]}, \"c\": \"2024-01-02\"},\n{\"d\": [{\"e\": true}]}]".to_vec(),
+        encoded(Box::new(ParquetEncoder::new(batch.schema_ref(), Default::default())?))?,
         encoded(Box::new(ArrowFile::new(batch.schema_ref())?))?,
         encoded(Box::new(ArrowStream::new(batch.schema_ref())?))?,
     ];
-    let folders = ["=12", "=2024-01-02", "=2024-01-02 03%3A04%3A05.5", "=NULL", ""];
+    let folders = ["=12", "=2024-01-02", "=a%2Fb", "=NULL", "=", ""];
     Ok(files
         .iter()
         .zip(folders)

@@ -39,13 +39,17 @@ pub fn prepare(target: &str, seeds: fn() -> Outcome<Vec<Vec<u8>>>, run: fn(&[u8]
 }
 
 /// libfuzzer-sys aborts in its hook, so it also sees a panic that a task or a supervisor would catch. Only
-/// those of Arrow that `anabranch-ipc` turns into errors are kept from it.
+/// those of Arrow and Parquet that the readers turn into errors are kept from it.
 fn allow_contained_panics() {
     let abort = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
+        let is_parquets = panic.location().is_some_and(|place| place.file().contains("/parquet-"));
         // A frame shows its file if there is debug info, and otherwise its full name.
         let frames = Backtrace::force_capture().to_string();
-        if !frames.contains("runtime/ipc/src/error.rs") && !frames.contains("anabranch_ipc::error::contain") {
+        if !is_parquets
+            && !frames.contains("runtime/ipc/src/error.rs")
+            && !frames.contains("anabranch_ipc::error::contain")
+        {
             abort(panic);
         }
     }));

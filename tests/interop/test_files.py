@@ -95,6 +95,17 @@ def test_a_dictionary_offset_of_zero_means_none(reader, file):
     assert reader(file) == table
 
 
+@READERS
+def test_a_field_of_dremios_own_is_skipped(reader, file):
+    table = pa.table({"n": range(6)})
+    pq.write_table(table, file, **PLAIN)
+    # After the counts of encodings comes field 16. This puts a list of one struct before it, as field 15.
+    encodings = b"\x15\x00\x15\x00\x15\x02\x00"
+    own = b"\x29\x1c\x16\x2c\x00"
+    edit_footer(file, lambda footer: footer.replace(encodings + b"\x3c", encodings + own + b"\x1c", 1))
+    assert reader(file) == pq.read_table(file) == table
+
+
 def test_a_minimum_above_the_maximum_is_not_believed(start_vgi, duckdb, file):
     low, high = (struct.pack("<Q", n) for n in (41, 2**63 + 41))
     pq.write_table(pa.table({"k": pa.array([41, 2**63 + 41], pa.uint64())}), file, store_schema=False)

@@ -81,7 +81,10 @@ pub fn nestings(flat: Column) -> [Column; 4] {
     };
     let in_list = |(field, array): Column| {
         let offsets = OffsetBuffer::from_repeated_length(1, array.len());
-        column(&field.name().clone(), ListArray::new(Arc::new(field), offsets, array, None))
+        column(
+            &field.name().clone(),
+            ListArray::new(Arc::new(field.with_name("element")), offsets, array, None),
+        )
     };
     [flat.clone(), in_struct(flat.clone()), in_list(flat.clone()), in_struct(in_list(flat))]
 }

@@ -5,20 +5,23 @@ use std::ops::Range;
 use parquet::basic::Compression;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
-    ParquetStatisticsPolicy, RowGroupMetaData,
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
 };
 
+use super::dremio;
 use crate::storage::OpenFile;
 
 /// Most footers fit in this, and so take one request.
 const TAIL_BYTES: u64 = 8 << 10;
 
 pub(super) fn load(file: &OpenFile) -> Result<ParquetMetaData> {
-    // Nothing here uses the statistics of sizes, and Dremio once gave their field's number to one of its own.
-    let options = ParquetMetaDataOptions::new().with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
-    let mut footer =
-        ParquetMetaDataReader::decode_metadata_with_options(&encoded(file)?, Some(&options))?.into_builder();
+    let mut bytes = encoded(file)?;
+    let footer = ParquetMetaDataReader::decode_metadata(&bytes).or_else(|error| {
+        let again =
+            dremio::hide_own_field(&mut bytes).map(|()| ParquetMetaDataReader::decode_metadata(&bytes));
+        again.and_then(Result::ok).ok_or(error)
+    });
+    let mut footer = footer?.into_builder();
     let groups = footer.take_row_groups().into_iter().map(mended).collect::<Result<Vec<_>>>()?;
     let footer = footer.build();
     // The total may be 0 over row groups that have rows, and the decoder would then give none.

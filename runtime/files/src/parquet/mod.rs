@@ -1,6 +1,7 @@
 //! Reading Parquet. A footer is checked against itself and against the pages before it is believed.
 
 mod chunks;
+mod dremio;
 mod footer;
 mod old_types;
 mod types;
