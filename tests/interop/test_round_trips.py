@@ -123,7 +123,9 @@ def test_delimited(tmp_path, suffix, delimiter):
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
         )
-        theirs = csv.read_csv(file, None, csv.ParseOptions(delimiter=delimiter, newlines_in_values=True), options)
+        theirs = csv.read_csv(
+            file, None, csv.ParseOptions(delimiter=delimiter, newlines_in_values=True), options
+        )
         assert_means(theirs.to_pylist(), table, seed, is_lossy)
 
 

@@ -17,6 +17,7 @@ KINDS = {
 }
 KIND_OF = {function: kind for kind, functions in KINDS.items() for function in functions.split()}
 CALL = re.compile(r"\b([ax])\.(?:main\.)?(\w+)\(")
+LITERAL_CALL = re.compile(r"explode\(\d+,")
 VGI_SWITCHES = ["vgi_exchange_input_dedup", "vgi_result_cache"]
 
 
@@ -33,6 +34,11 @@ class Query:
     def calls(self):
         """The catalog and the name of each function that it calls."""
         return sorted(set(CALL.findall(" ".join(self.ours))))
+
+    @property
+    def has_literal_call(self):
+        """Whether it gives a row transform only literals. DuckDB then ignores a broken connection."""
+        return LITERAL_CALL.search(" ".join(self.ours)) is not None
 
     @property
     def kinds(self):

@@ -99,6 +99,10 @@ class Trial:
                 continue
             self.fault = self.case.fault
             attempt = inject(rig, self.query, self.rng, self.seconds)
+            # Neither a panic nor a death behind the relay breaks DuckDB's connection.
+            is_broken = self.fault != "panic" and (rig.transport, self.fault) != ("stdio", "kill -9")
+            if is_broken and self.query.has_literal_call:
+                attempt = attempt._replace(is_unguarded=True)
             verdict = judge(rig.transport, self.query, self.expected, *attempt)
             if attempt.has_struck:
                 rig.settle()
