@@ -153,6 +153,18 @@ def conformance_server():
         yield from shared(start(binary="conformance-worker"))
 
 
+@pytest.fixture(scope="module")
+def data_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("data")
+
+
+@pytest.fixture(scope="module")
+def files_server(data_dir):
+    """A module's own server, with every VGI listener and a data directory."""
+    with VgiServers() as start:
+        yield from shared(start("--data-dir", data_dir))
+
+
 @pytest.fixture
 def start_vgi():
     """Starts servers of the test's own, with every VGI listener. By default they all use one store."""

@@ -1,5 +1,6 @@
 """Folders of Parquet files as one table, against DuckDB's own reader."""
 
+import random
 from datetime import date
 from decimal import Decimal
 
@@ -9,7 +10,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 from command import RefusedError, read, scan
-from conftest import VgiServers, open_duckdb, shared
+from conftest import open_duckdb
 
 SALES = pa.table(
     {
@@ -22,17 +23,6 @@ SALES = pa.table(
     }
 )
 KEYS = SALES.column_names[1:]
-
-
-@pytest.fixture(scope="module")
-def data_dir(tmp_path_factory):
-    return tmp_path_factory.mktemp("data")
-
-
-@pytest.fixture(scope="module")
-def files_server(data_dir):
-    with VgiServers() as start:
-        yield from shared(start("--data-dir", data_dir))
 
 
 @pytest.fixture(scope="module")
@@ -135,6 +125,28 @@ def test_the_name_of_an_item_and_the_type_of_mere_nulls_do_not_count(folder, rea
     other = pa.table({"x": [[2]], "y": pa.nulls(1, pa.int32())})
     pq.write_table(other, folder / "b.parquet", use_compliant_nested_type=False)
     assert reader(folder).to_pydict() == {"x": [[1], [2]], "y": ["a", None]}
+
+
+def test_a_top_n_over_files_of_several_spellings(database, folder):
+    folder.mkdir()
+    rng = random.Random(1)
+    words = [f"{rng.random()}" for _ in range(60)]
+    for n, word in enumerate(words):
+        column = pa.array([word], rng.choice([pa.string(), pa.large_string()]))
+        pq.write_table(pa.table({"x": column}), folder / f"{n}.parquet")
+    found = database.sql(f"FROM a.read_parquet('{folder}') ORDER BY x LIMIT 3").fetchall()
+    assert [word for (word,) in found] == sorted(words)[:3]
+
+
+def test_a_key_replaces_a_column_in_any_case(database, folder):
+    for key in ["2023", "null"]:
+        (folder / f"Year={key}").mkdir(parents=True)
+        pq.write_table(pa.table({"year": [1], "n": [2]}), folder / f"Year={key}/f.parquet")
+    ours, theirs = (
+        database.sql(f"FROM {reader}('{folder}/*/*', hive_partitioning := true) ORDER BY 1").to_arrow_table()
+        for reader in ["a.read_parquet", "read_parquet"]
+    )
+    assert ours == theirs
 
 
 def test_union_by_name_is_that_of_duckdb(database, folder):

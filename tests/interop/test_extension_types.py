@@ -3,7 +3,7 @@
 import haybarn
 import pyarrow.parquet as pq
 import pytest
-from conftest import VgiServers, open_duckdb, shared
+from conftest import open_duckdb
 
 LOW, HIGH = "00000000-0000-0000-0000-0000000000ff", "ffffffff-0000-0000-0000-000000000000"
 MIDDLE = "80000000-0000-0000-0000-000000000001"
@@ -20,17 +20,6 @@ VALUES = {
 }
 NUMBERS = ["HUGEINT", "UHUGEINT", "BIGNUM"]
 NESTINGS = ["x", "[x]", "{'a': x}", "MAP {1: [x]}"]
-
-
-@pytest.fixture(scope="module")
-def data_dir(tmp_path_factory):
-    return tmp_path_factory.mktemp("data")
-
-
-@pytest.fixture(scope="module")
-def files_server(data_dir):
-    with VgiServers() as start:
-        yield from shared(start("--data-dir", data_dir))
 
 
 @pytest.fixture(scope="module")

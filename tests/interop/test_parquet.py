@@ -9,23 +9,12 @@ import haybarn
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import VgiServers, open_duckdb, shared
+from conftest import open_duckdb
 from protocol import Execution, call, compare_n, exchange, path, read_reply, snapshot
 from pyarrow import flight
 from test_echo import ARRAYS
 
 NUMBERS = pa.table({"n": range(1000), "text": [f"row {n}" for n in range(1000)]})
-
-
-@pytest.fixture(scope="module")
-def data_dir(tmp_path_factory):
-    return tmp_path_factory.mktemp("data")
-
-
-@pytest.fixture(scope="module")
-def files_server(data_dir):
-    with VgiServers() as start:
-        yield from shared(start("--data-dir", data_dir))
 
 
 @pytest.fixture

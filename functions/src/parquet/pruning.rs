@@ -2,7 +2,7 @@
 
 use anabranch_core::arrow::array::{Array, ArrayRef, AsArray, make_comparator};
 use anabranch_core::arrow::compute::{SortOptions, cast};
-use anabranch_core::arrow::datatypes::{DataType, Float64Type};
+use anabranch_core::arrow::datatypes::{DataType, Field, Float64Type};
 use anabranch_core::filter::{ColumnRange, Predicates};
 use anabranch_core::{OrderBy, Value};
 use anabranch_files::dataset::Dataset;
@@ -26,10 +26,18 @@ pub(super) fn rules_out(
     )
 }
 
-/// The value of a row group that comes first in the caller's order.
-pub(super) fn best_value(order: &OrderBy, file: &ArrowReaderMetadata, row_group: usize) -> Option<Value> {
+/// The value of a row group that comes first in the caller's order. Files can differ in their types, and values of
+/// two types have no order, so it gets the type of the table's column.
+pub(super) fn best_value(
+    order: &OrderBy,
+    column: &Field,
+    file: &ArrowReaderMetadata,
+    row_group: usize,
+) -> Option<Value> {
     let known = Statistics::of(file, row_group, &order.column)?;
-    Value::from_array(if order.descending { known.max } else { known.min }?).ok()
+    let data_type =
+        if let DataType::Dictionary(_, values) = column.data_type() { values } else { column.data_type() };
+    Value::from_array(cast(&if order.descending { known.max } else { known.min }?, data_type).ok()?).ok()
 }
 
 /// Row groups whose best value is unknown come first, since they must be read anyway.

@@ -135,8 +135,9 @@ impl TableFunction for Read {
         let kept = may_match(cx, &paths.collect::<Vec<_>>())?;
         let entries: Vec<_> =
             entries.iter().zip(kept).filter_map(|(entry, kept)| kept.then_some(entry)).collect();
-        let order = cx.order_by().filter(|order| {
-            dataset.schema().index_of(&order.column).is_ok_and(|column| !dataset.is_key(column))
+        let order = cx.order_by().and_then(|order| {
+            let (column, field) = dataset.schema().column_with_name(&order.column)?;
+            (!dataset.is_key(column)).then_some((order, field))
         });
         let mut pieces = Vec::new();
         survey(
@@ -146,14 +147,16 @@ impl TableFunction for Read {
             |entry, file| {
                 dataset.check(&file.columns()).map_err(|error| error.of(&entry.path))?;
                 for row_group in 0..file.footer().metadata().num_row_groups() {
-                    let best = order.and_then(|order| pruning::best_value(order, file.footer(), row_group));
+                    let best = order.and_then(|(order, field)| {
+                        pruning::best_value(order, field, file.footer(), row_group)
+                    });
                     let file = Pinned { path: entry.path.clone(), version: entry.version.clone() };
                     pieces.push((best, Piece { file, row_group, rows_read: 0 }));
                 }
                 Ok(())
             },
         )?;
-        if let Some(order) = order {
+        if let Some((order, _)) = order {
             pieces.sort_by(|(a, _), (b, _)| pruning::compare(order, a, b));
         }
         Ok(pieces.into_iter().map(|(_, piece)| piece).collect())

@@ -11,7 +11,6 @@ use percent_encoding::percent_decode;
 
 use crate::{Error, Result};
 
-const NULLS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "NULL"];
 /// A key has the first of these that fits all its values.
 const TYPES: [DataType; 3] = [DataType::Int64, DataType::Date32, DataType::Utf8];
 
@@ -43,7 +42,7 @@ pub(super) fn keys<'a>(mut paths: impl Iterator<Item = &'a Path>) -> Result<Vec<
 }
 
 /// A column for each key, with a row for each path.
-pub(super) fn values(keys: &[&Field], paths: &[&Path]) -> Result<Vec<ArrayRef>> {
+pub(super) fn values(keys: &[Field], paths: &[&Path]) -> Result<Vec<ArrayRef>> {
     let mut texts = vec![Vec::new(); keys.len()];
     for path in if keys.is_empty() { &[] } else { paths } {
         let mut found = pairs(path)?;
@@ -54,7 +53,7 @@ pub(super) fn values(keys: &[&Field], paths: &[&Path]) -> Result<Vec<ArrayRef>> 
         }
     }
     let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let typed = |(key, texts): (&&Field, _)| {
+    let typed = |(key, texts): (&Field, _)| {
         Ok(cast_with_options(&StringArray::from(texts), key.data_type(), &strict)?)
     };
     keys.iter().zip(texts).map(typed).collect()
@@ -65,11 +64,15 @@ fn pairs(path: &Path) -> Result<Pairs> {
         let text = percent_decode(bytes).decode_utf8();
         text.map(String::from).map_err(|_| Error::invalid("a Hive key or its value is not UTF-8").of(path))
     };
-    let mut pairs = Pairs::new();
-    for folder in path.parent().into_iter().flatten().map(|name| name.as_encoded_bytes()) {
+    let (mut pairs, mut folders) = (Pairs::new(), Vec::new());
+    for name in path.parent().into_iter().flatten() {
+        if name == ".." { folders.truncate(folders.len().saturating_sub(1)) } else { folders.push(name) }
+    }
+    for folder in folders.into_iter().map(|name| name.as_encoded_bytes()) {
         let Some(sign @ 1..) = folder.iter().position(|byte| *byte == b'=') else { continue };
         let (key, value) = (decoded(&folder[..sign])?, decoded(&folder[sign + 1..])?);
-        let value = (!NULLS.contains(&value.as_str())).then_some(value);
+        let is_null = value == "__HIVE_DEFAULT_PARTITION__" || value.eq_ignore_ascii_case("null");
+        let value = (!is_null).then_some(value);
         if pairs.insert(key.clone(), value.clone()).is_some_and(|earlier| earlier != value) {
             return Err(Error::invalid(format!("it has two values for the Hive key `{key}`")).of(path));
         }

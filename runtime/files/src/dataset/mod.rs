@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow::compute::take;
-use arrow::datatypes::{Fields, Schema, SchemaRef};
+use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 
 #[cfg(feature = "all-formats")]
 pub(crate) use self::columns::check_same_names;
@@ -26,20 +26,25 @@ use crate::{Error, Result};
 pub struct Dataset {
     schema: SchemaRef,
     stored: Columns,
-    /// The places of the keys in the schema. A key takes the place of a stored column of its name.
-    keys: Vec<usize>,
+    /// The places of the keys in the schema. A key takes the place of a stored column of its name, in any case.
+    key_places: Vec<usize>,
+    keys: Vec<Field>,
 }
 
 impl Dataset {
     /// The files' columns, and then the keys of these paths. Give no paths for no keys.
     pub fn new<'a>(stored: Columns, paths: impl Iterator<Item = &'a Path>) -> Result<Self> {
-        let (mut fields, mut keys) = (stored.fields().to_vec(), Vec::new());
-        for key in hive::keys(paths)? {
-            let place = fields.iter().position(|field| field.name() == key.name()).unwrap_or(fields.len());
-            fields.splice(place..fields.len().min(place + 1), [Arc::new(key)]);
-            keys.push(place);
+        let (mut fields, keys, mut key_places) = (stored.fields().to_vec(), hive::keys(paths)?, Vec::new());
+        for key in &keys {
+            let names = || stored.fields().iter().map(|field| field.name());
+            let alike = || names().position(|name| name.eq_ignore_ascii_case(key.name()));
+            let place = names().position(|name| name == key.name()).or_else(alike);
+            let place = place.filter(|place| !key_places.contains(place)).unwrap_or(fields.len());
+            let name = fields.get(place).map_or(key.name(), |field| field.name()).clone();
+            fields.splice(place..fields.len().min(place + 1), [Arc::new(key.clone().with_name(name))]);
+            key_places.push(place);
         }
-        Ok(Self { schema: Arc::new(Schema::new(fields)), stored, keys })
+        Ok(Self { schema: Arc::new(Schema::new(fields)), stored, key_places, keys })
     }
 
     /// All its columns.
@@ -49,13 +54,12 @@ impl Dataset {
 
     /// Whether a column's values come from the paths.
     pub fn is_key(&self, column: usize) -> bool {
-        self.keys.contains(&column)
+        self.key_places.contains(&column)
     }
 
     /// The value of each key, by its column, with a row for each path.
     pub fn keys(&self, paths: &[&Path]) -> Result<HashMap<usize, ArrayRef>> {
-        let fields: Vec<_> = self.keys.iter().map(|&key| self.schema.field(key)).collect();
-        Ok(self.keys.iter().copied().zip(hive::values(&fields, paths)?).collect())
+        Ok(self.key_places.iter().copied().zip(hive::values(&self.keys, paths)?).collect())
     }
 
     /// Fails unless a file's columns can be read as the table's.

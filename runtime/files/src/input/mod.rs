@@ -74,6 +74,10 @@ impl Table {
             }
         };
         let dataset = Dataset::new(columns, keyed.iter().map(PathBuf::as_path))?;
+        for (name, _) in &options.types {
+            let is_key = dataset.schema().index_of(name).is_ok_and(|column| dataset.is_key(column));
+            ensure!(!is_key, "cannot use --type: `{name}` is a Hive key, which has its type from the paths");
+        }
         let schema = Arc::new(Schema::new_with_metadata(dataset.schema().fields().clone(), metadata));
         Ok(Self { schema, total_bytes, dataset, rows })
     }

@@ -50,7 +50,8 @@ pub(super) fn find(paths: &[PathBuf], options: &InputOptions, counter: &Arc<Atom
         }
     }
     let mut seen = HashSet::new();
-    if let Some(twice) = sources.iter().find(|source| !seen.insert(&source.name)) {
+    let mut is_new = |name: &Path| seen.insert(name.canonicalize().unwrap_or_else(|_| name.to_owned()));
+    if let Some(twice) = sources.iter().find(|source| paths.len() > 1 && !is_new(&source.name)) {
         bail!("{} is among the inputs twice, so its rows would count twice", twice.name.display());
     }
     // One file is held open, so it can be renamed or replaced between two passes.

@@ -46,8 +46,9 @@ pub(super) fn binary_format(head: &[u8]) -> Result<Option<Format>> {
         _ => {}
     }
     // UTF-16 has bytes of 0 too, but no character of two.
+    let first_line = head.iter().position(|byte| *byte == b'\n').unwrap_or(head.len());
     ensure!(
-        !head.chunks(2).any(|pair| pair == [0, 0]),
+        !head.chunks(2).take(first_line.div_ceil(2).max(8)).any(|pair| pair == [0, 0]),
         "it is binary, and neither Parquet nor Arrow; if it is text after all, pass --input-format"
     );
     Ok(None)

@@ -6,17 +6,11 @@ use glob::{MatchOptions, Pattern};
 
 use crate::{Error, Result};
 
-/// How the names start that Spark and its like keep beside their data. Unfinished output is in `_temporary`.
-const BOOKKEEPING: [&str; 8] = [
-    "_temporary",
-    "_SUCCESS",
-    "_metadata",
-    "_common_metadata",
-    "_started_",
-    "_committed_",
-    "_spark_metadata",
-    "_delta_log",
-];
+/// What Spark and its like keep beside their data. Unfinished output is in `_temporary`.
+const BOOKKEEPING: [&str; 6] =
+    ["_temporary", "_SUCCESS", "_metadata", "_common_metadata", "_started_", "_committed_"];
+/// Logs that say which files belong to a table.
+const LOGS: [&str; 3] = [".hoodie", "_delta_log", "_spark_metadata"];
 
 pub(super) struct Glob {
     /// The folder before the first wildcard.
@@ -69,14 +63,15 @@ impl Glob {
 
     /// Whether one part stands for this name.
     pub(super) fn fits(&self, part: &Part, name: &str) -> Result<bool> {
-        if self.is_folder && [".hoodie", "_delta_log"].contains(&name) {
+        if self.is_folder && LOGS.contains(&name) {
             return Err(Error::invalid(format!(
-                "it has a {name} folder, so some of its files may hold deleted rows; a glob reads them all the same"
+                "it has a {name} folder, so some of its files may hold deleted rows or unfinished ones; a glob reads them all the same"
             )));
         }
+        let stem = name.trim_end_matches(|last: char| last.is_ascii_digit());
+        let is_bookkeeping = BOOKKEEPING.contains(&stem) || LOGS.contains(&name);
         // In a folder, pyarrow and Spark skip every name that starts with `_`, but for a Hive key.
-        let is_skipped = BOOKKEEPING.iter().any(|start| name.starts_with(start)) || self.is_folder;
-        let is_skipped = is_skipped && name.starts_with('_') && !name.contains('=');
+        let is_skipped = is_bookkeeping || (self.is_folder && name.starts_with('_') && !name.contains('='));
         Ok(match part {
             Part::Name(wanted) => wanted == name,
             Part::AnyFolders => !is_skipped && !name.starts_with('.'),

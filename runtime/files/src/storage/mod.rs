@@ -134,7 +134,13 @@ impl Storage {
         })?;
         found.sort_by(|a, b| a.path.cmp(&b.path));
         found.dedup_by(|a, b| a.path == b.path);
-        if found.is_empty() { Err(Error::invalid("no file matches it")) } else { Ok(found) }
+        match (found.is_empty(), glob.is_folder) {
+            (true, true) => Err(Error::invalid("no file is there")),
+            (true, false) => {
+                Err(Error::invalid("no file matches it; for the files of folders, end it in /**"))
+            }
+            (false, _) => Ok(found),
+        }
     }
 
     /// Starts a file that appears whole, in place of any older one, when it is [published](NewFile::publish).

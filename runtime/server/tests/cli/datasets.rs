@@ -40,7 +40,7 @@ fn a_refusal_names_the_file_and_the_column() {
         "id,name,city\n1,x,\n2,,y\n"
     );
     assert_mentions(&home.anabranch("run echo a.csv c.json").fails(1), &["c.json", "JSON"]);
-    assert_mentions(&home.anabranch("run echo a.csv *.csv").fails(1), &["a.csv", "twice"]);
+    assert_mentions(&home.anabranch("run echo ./a.csv *.csv").fails(1), &["a.csv", "twice"]);
     assert_mentions(&home.anabranch("run echo *.tsv").fails(1), &["*.tsv", "no file"]);
     home.anabranch("run echo a.csv --output a.parquet").succeeds();
     assert_mentions(&home.anabranch("run echo a.parquet b.csv").fails(1), &["b.csv", "Parquet"]);
@@ -59,6 +59,14 @@ fn what_spark_keeps_beside_its_data_is_left_out() {
     for path in ["d", "d/**", "d/**/*.json"] {
         assert_eq!(home.anabranch(&format!("run echo {path} --hive-partitioning")).succeeds(), "n,_k\n1,1\n");
     }
+}
+
+#[test]
+fn a_glob_keeps_other_names_that_start_with_an_underscore() {
+    let home =
+        home_with(&[("k=1/a.csv", "n\n1\n"), ("k=1/_metadata_2024.csv", "n\n2\n"), ("k=1/_started_42", "")]);
+    assert_eq!(home.anabranch("run sum_columns k=1/*").succeeds(), "n\n3\n");
+    assert_eq!(home.anabranch("run echo k=1/../k=1/../k=1 --hive-partitioning").succeeds(), "n,k\n1,1\n");
 }
 
 #[test]
