@@ -101,9 +101,9 @@ class Relations(Expressions):
             return source.then(f"SELECT count(*) k, count(*) v, 'rows' s FROM {unordered}", 1)
         order = ", ".join(c + self.pick("", " DESC", " NULLS FIRST") for c in self.rng.sample("kvs", 3))
         offset = self.pick("", "", " OFFSET 2")
-        return source.then(
-            f"FROM {source} ORDER BY {order} LIMIT {rows}{offset}", min(rows, source.most_rows)
-        )
+        # DuckDB's own Top-N can crash when it is to keep no rows.
+        tail = f"ORDER BY {order} LIMIT {rows}{offset}" if rows else "LIMIT 0"
+        return source.then(f"FROM {source} {tail}", min(rows, source.most_rows))
 
     def at_most(self, rows, source):
         return source if source.most_rows <= rows else self.limit(source, rows)
