@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-ROUNDS = 3
+ROUNDS = 9
 ROWS = 1000
 
 # Takes the command's output.

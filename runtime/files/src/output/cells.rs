@@ -70,7 +70,7 @@ impl<'a> Cells<'a> {
         self.text.clear();
         match &mut self.spelling {
             Spelling::Plain(formatter) => formatter.value(row).write(&mut self.text)?,
-            Spelling::Time(times) => self.text = times.text(row).ok_or_else(|| Error::invalid(TOO_LARGE))?,
+            Spelling::Time(times) => self.text += times.text(row).ok_or_else(|| Error::invalid(TOO_LARGE))?,
             Spelling::Json(json) => {
                 let mut bytes = std::mem::take(&mut self.text).into_bytes();
                 json.write(row, &mut bytes)?;

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use anabranch_core::filter::extension::has_type;
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Float64Type};
@@ -20,21 +21,25 @@ static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
 const FAILED: u8 = 0;
 
 /// The values of a column that has no dictionaries or runs.
-pub(super) struct Json<'a>(NullableEncoder<'a>);
+pub(super) struct Json<'a> {
+    encoder: NullableEncoder<'a>,
+    can_fail: bool,
+}
 
 impl<'a> Json<'a> {
     pub(super) fn new(field: &'a FieldRef, array: &'a ArrayRef) -> Result<Self> {
-        Ok(Self(make_encoder(field, array.as_ref(), &OPTIONS)?))
+        let can_fail = has_type(array.data_type(), DataType::is_temporal);
+        Ok(Self { encoder: make_encoder(field, array.as_ref(), &OPTIONS)?, can_fail })
     }
 
     pub(super) fn write(&mut self, row: usize, out: &mut Vec<u8>) -> Result<()> {
         let start = out.len();
-        if self.0.is_null(row) {
+        if self.encoder.is_null(row) {
             out.extend_from_slice(b"null");
         } else {
-            self.0.encode(row, out);
+            self.encoder.encode(row, out);
         }
-        if out[start..].contains(&FAILED) { Err(Error::invalid(TOO_LARGE)) } else { Ok(()) }
+        if self.can_fail && out[start..].contains(&FAILED) { Err(Error::invalid(TOO_LARGE)) } else { Ok(()) }
     }
 }
 
@@ -67,7 +72,7 @@ impl EncoderFactory for Exact {
 impl Encoder for Times<'_> {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
         match self.text(row) {
-            Some(text) => out.extend([b"\"", text.as_bytes(), b"\""].into_iter().flatten()),
+            Some(text) => ["\"", text, "\""].iter().for_each(|part| out.extend_from_slice(part.as_bytes())),
             None => out.push(FAILED),
         }
     }

@@ -15,6 +15,7 @@ pub(super) struct Times<'a> {
     formatter: ArrayFormatter<'a>,
     /// A zoned timestamp's ticks, how many of them make a second, and its zone.
     zoned: Option<(Int64Array, i64, Tz)>,
+    text: String,
 }
 
 impl<'a> Times<'a> {
@@ -31,14 +32,20 @@ impl<'a> Times<'a> {
             }
             _ => None,
         };
-        Ok(Self { formatter: ArrayFormatter::try_new(array, &FormatOptions::new())?, zoned })
+        Ok(Self {
+            formatter: ArrayFormatter::try_new(array, &FormatOptions::new())?,
+            zoned,
+            text: String::new(),
+        })
     }
 
-    pub(super) fn text(&self, row: usize) -> Option<String> {
+    pub(super) fn text(&mut self, row: usize) -> Option<&str> {
+        self.text.clear();
         match self.with_odd_offset(row) {
-            Some(instant) => Some(instant.to_rfc3339_opts(SecondsFormat::AutoSi, true)),
-            None => self.formatter.value(row).try_to_string().ok().filter(|text| text != "<invalid>"),
+            Some(instant) => self.text = instant.to_rfc3339_opts(SecondsFormat::AutoSi, true),
+            None => self.formatter.value(row).write(&mut self.text).ok()?,
         }
+        Some(self.text.as_str()).filter(|text| *text != "<invalid>")
     }
 
     /// Zones once had offsets with seconds, which the text form would round. Such a time is written in UTC.

@@ -95,7 +95,8 @@ impl Record {
                     return Ok(None);
                 };
                 let after = cell_end(close + 1);
-                let has_backslash = quotes.is_none() && rest[open..=close].contains("\\\"");
+                let has_backslash =
+                    quotes.is_none() && bytes[open..=close].windows(2).any(|it| it == b"\\\"");
                 if has_backslash {
                     self.doubt = Some(
                         "a backslash before a quote, read as text: pass --quotes backslash if it escapes",
