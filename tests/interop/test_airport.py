@@ -568,7 +568,8 @@ def test_a_server_that_dies_is_not_the_end_of_the_data(start_server, catalog, qu
         result = database.execute(query)
         assert result.fetchone()
         server.kill()
-        with pytest.raises(haybarn.Error, match="Airport"):
+        # DuckDB stops a query's other threads with an interrupt, and a streamed result can report that first.
+        with pytest.raises(haybarn.Error, match=r"Airport|Interrupted"):
             all(iter(lambda: result.fetchmany(10_000), []))
 
 
