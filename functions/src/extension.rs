@@ -8,8 +8,8 @@ use anabranch_core::arrow::datatypes::{
     DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, DecimalType, Field, Time64MicrosecondType,
 };
 use anabranch_core::arrow::temporal_conversions::as_time;
-use anabranch_core::filter::extension::Extension;
 use anabranch_core::{Error, Result};
+use anabranch_values::Extension;
 use num_bigint::{BigInt, Sign};
 
 use crate::leaves::{Described, rewrite};

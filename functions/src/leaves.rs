@@ -6,7 +6,7 @@ use anabranch_core::Result;
 use anabranch_core::arrow::array::{Array, ArrayRef, AsArray, make_array};
 use anabranch_core::arrow::compute::take;
 use anabranch_core::arrow::datatypes::Field;
-use anabranch_core::filter::extension::{children, with_children};
+use anabranch_values::{children, with_children};
 
 /// An array, and the field that describes it.
 pub(crate) type Described = (Field, ArrayRef);

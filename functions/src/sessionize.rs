@@ -13,8 +13,8 @@ use anabranch_core::arrow::datatypes::{
     DataType, Decimal128Type, Field, Float64Type, Int64Type, Schema, TimeUnit,
 };
 use anabranch_core::arrow::row::{RowConverter, Rows, SortField};
-use anabranch_core::filter::extension::Extension;
 use anabranch_core::{Args, Batches, Bind, Buffering, Context, Error, Function, Result, Spool, States};
+use anabranch_values::Extension;
 use futures::TryStreamExt;
 
 use crate::extension::to_native;

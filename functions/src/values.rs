@@ -5,11 +5,11 @@ use std::sync::Arc;
 use anabranch_core::arrow::array::{ArrayRef, AsArray, FixedSizeBinaryArray};
 use anabranch_core::arrow::compute::cast;
 use anabranch_core::arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Field, Float16Type, Float32Type, Float64Type, Int8Type, IntervalDayTime,
-    IntervalDayTimeType, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
+    DataType, Field, Int8Type, IntervalDayTime, IntervalDayTimeType, IntervalMonthDayNano,
+    IntervalMonthDayNanoType, IntervalUnit,
 };
-use anabranch_core::filter::extension::Extension;
 use anabranch_core::{Error, Result};
+use anabranch_values::{Extension, canonical_floats};
 
 use crate::leaves::{Described, rewrite};
 
@@ -38,7 +38,7 @@ fn unpacked(column: &ArrayRef) -> Result<ArrayRef> {
         DataType::Utf8View => cast(column, &DataType::LargeUtf8)?,
         DataType::BinaryView => cast(column, &DataType::LargeBinary)?,
         DataType::Float16 => unpacked(&cast(column, &DataType::Float32)?)?,
-        _ => canonical_floats(column).unwrap_or_else(|| column.clone()),
+        _ => canonical_floats(column.clone()),
     })
 }
 
@@ -78,28 +78,9 @@ fn canonical_leaf(field: &Field, array: &ArrayRef) -> Result<Option<Described>> 
                 .as_primitive::<IntervalMonthDayNanoType>()
                 .try_unary::<_, IntervalMonthDayNanoType, _>(carry_months)?,
         )),
-        _ => canonical_floats(array),
+        other => other.is_floating().then(|| canonical_floats(array.clone())),
     };
     Ok(canonical.map(|array| (field.clone(), array)))
-}
-
-fn canonical_floats(array: &ArrayRef) -> Option<ArrayRef> {
-    type Half = <Float16Type as ArrowPrimitiveType>::Native;
-    macro_rules! canonical {
-        ($arrow:ty, $nan:expr, $zero:expr) => {
-            Some(Arc::new(
-                array
-                    .as_primitive::<$arrow>()
-                    .unary::<_, $arrow>(|x| if x.is_nan() { $nan } else { x + $zero }),
-            ))
-        };
-    }
-    match array.data_type() {
-        DataType::Float16 => canonical!(Float16Type, Half::NAN, Half::ZERO),
-        DataType::Float32 => canonical!(Float32Type, f32::NAN, 0.0),
-        DataType::Float64 => canonical!(Float64Type, f64::NAN, 0.0),
-        _ => None,
-    }
 }
 
 fn carry_days(interval: IntervalDayTime) -> Result<IntervalDayTime> {

@@ -1,13 +1,12 @@
 //! Makes one logical request: to allowed hosts only, at the allowed rate, through redirects and retries.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use anabranch_core::{Error, Result};
 use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER};
 use reqwest::{Method, StatusCode};
-use rustls::crypto::{CryptoProvider, ring};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 use url::Url;
@@ -146,7 +145,7 @@ impl Client {
         headers: &HeaderMap,
         body: Option<&str>,
     ) -> Result<Response, Failure> {
-        self.wait_for_turn(url, options.rate_limit).await?;
+        self.wait_for_rate(url, options.rate_limit).await?;
         let http = self.http.get_or_init(build).as_ref().map_err(String::clone)?;
         let request =
             http.request(method.clone(), url.clone()).headers(headers.clone()).timeout(options.timeout);
@@ -170,7 +169,7 @@ impl Client {
     }
 
     /// Every request passes here, so this is also where the list of hosts is enforced.
-    async fn wait_for_turn(&self, url: &Url, own_rate: Option<f64>) -> Result<(), Failure> {
+    async fn wait_for_rate(&self, url: &Url, own_rate: Option<f64>) -> Result<(), Failure> {
         let ("http" | "https", Some(host), Some(port)) =
             (url.scheme(), url.host_str(), url.port_or_known_default())
         else {
@@ -205,25 +204,13 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 
 /// It follows no redirect and uses no proxy, since either would reach a host that was not checked.
 fn build() -> Result<reqwest::Client, String> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let tls = rustls::ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+    let tls = anabranch_tls::client(anabranch_tls::system_roots()).map_err(|error| error.to_string())?;
     let client = reqwest::Client::builder()
-        .tls_backend_preconfigured(tls)
+        .tls_backend_preconfigured(tls.with_no_client_auth())
         .redirect(reqwest::redirect::Policy::none())
         .no_proxy();
     client
         .user_agent(concat!("anabranch/", env!("CARGO_PKG_VERSION")))
         .build()
         .map_err(|error| error.to_string())
-}
-
-/// The one that the embedder has installed, as for the server's own TLS.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, which the manual says")]
-fn provider() -> Arc<CryptoProvider> {
-    CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(ring::default_provider()))
 }

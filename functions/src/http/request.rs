@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anabranch_core::arrow::array::{Array, ArrayRef, AsArray};
 use anabranch_core::arrow::datatypes::Field;
-use anabranch_core::filter::extension::Extension;
 use anabranch_core::{Error, Result, Value};
+use anabranch_values::Extension;
 use reqwest::Method;
 use reqwest::header::{CONTENT_LENGTH, HOST, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 

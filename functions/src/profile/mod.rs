@@ -9,8 +9,8 @@ use anabranch_core::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBat
 use anabranch_core::arrow::compute::cast;
 use anabranch_core::arrow::datatypes::{DataType, Field, Schema};
 use anabranch_core::arrow::util::display::{ArrayFormatter, FormatOptions};
-use anabranch_core::filter::extension::Extension;
 use anabranch_core::{Batches, Bind, Buffering, Context, Function, Level, Result, Spool, States, Value};
+use anabranch_values::Extension;
 use futures::TryStreamExt;
 
 use self::summary::Summary;

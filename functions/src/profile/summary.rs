@@ -5,8 +5,8 @@ use std::cmp::Ordering;
 use anabranch_core::arrow::array::{Array, ArrayRef, AsArray, UInt64Array, make_comparator};
 use anabranch_core::arrow::compute::{SortOptions, cast, take};
 use anabranch_core::arrow::datatypes::{DataType, Field, Float64Type};
-use anabranch_core::filter::extension::Extension;
 use anabranch_core::{Error, Result, Value};
+use anabranch_values::Extension;
 use serde::{Deserialize, Serialize};
 
 use super::quantiles::Quantiles;

@@ -11,7 +11,7 @@ use anabranch_core::arrow::datatypes::{
     ArrowPrimitiveType, DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Decimal128Type,
     Decimal256Type, Field, Float64Type, Int64Type, UInt64Type, i256,
 };
-use anabranch_core::filter::extension::Extension;
+use anabranch_values::Extension;
 use num_bigint::{BigInt, BigUint};
 use serde::{Deserialize, Serialize};
 

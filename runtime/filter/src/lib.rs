@@ -43,9 +43,6 @@ mod display;
 mod error;
 mod eval;
 mod expression;
-// The core and the built-in functions share it. Not part of the public API.
-#[doc(hidden)]
-pub mod extension;
 mod history;
 mod limits;
 mod literal;

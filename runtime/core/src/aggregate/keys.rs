@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use anabranch_filter::extension::Extension;
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use anabranch_values::{Extension, canonical_floats};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type, IntervalUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit};
 use arrow::row::{RowConverter, SortField};
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
@@ -113,22 +113,12 @@ impl Keys {
 /// SQL puts both zeros in one group, and all NaNs in another. Dictionaries are unpacked, as stored keys are.
 fn canonical(column: &ArrayRef) -> Result<ArrayRef> {
     Ok(match column.data_type() {
-        DataType::Float32 => Arc::new(
-            column
-                .as_primitive::<Float32Type>()
-                .unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + 0.0 }),
-        ),
-        DataType::Float64 => Arc::new(
-            column
-                .as_primitive::<Float64Type>()
-                .unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 }),
-        ),
         DataType::Dictionary(_, values) => canonical(&arrow::compute::cast(column, values)?)?,
         nested if nested.is_nested() => {
             let converter = converter([nested])?;
             converter.convert_rows(&converter.convert_columns(std::slice::from_ref(column))?)?.remove(0)
         }
-        _ => column.clone(),
+        _ => canonical_floats(column.clone()),
     })
 }
 

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use anabranch_filter::extension::Extension;
+use anabranch_values::{Extension, cast_exactly, cast_strictly};
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, new_null_array};
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Float64Type};
 
 use super::value::Value;
@@ -86,7 +85,6 @@ pub(crate) fn constant_fit(from: &DataType, to: &DataType) -> Option<Fit> {
 
 /// Converts a column that [fits](column_fit). A decimal becomes the nearest float; nothing else is rounded.
 pub(crate) fn column(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    use Family::*;
     let from = array.data_type();
     if from == to {
         return Ok(array.clone());
@@ -97,16 +95,8 @@ pub(crate) fn column(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if from.is_null() {
         return Ok(new_null_array(to, array.len()));
     }
-    let converted = cast(array, to)?;
-    let may_round = match (family(from), family(to)) {
-        (Float, Float) => to.primitive_width() < from.primitive_width(),
-        (Integer, Float) | (Float | Decimal, Integer | Decimal) => true,
-        _ => false,
-    };
-    if may_round && !cast(&converted, from).is_ok_and(|back| back == array.clone()) {
-        return Err(Error::invalid(format!("a value of type {from} cannot be held exactly as {to}")));
-    }
-    Ok(converted)
+    let rounded = || Error::invalid(format!("a value of type {from} cannot be held exactly as {to}"));
+    cast_exactly(array, to).map_err(Error::invalid)?.ok_or_else(rounded)
 }
 
 /// Converts a constant, or says why it cannot be done exactly.
@@ -147,6 +137,5 @@ fn constants(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 }
 
 fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
-        .map_err(Error::invalid)
+    cast_strictly(array, to).map_err(Error::invalid)
 }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 
-use anabranch_filter::extension::Extension;
+use anabranch_values::Extension;
 use arrow::array::make_comparator;
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;

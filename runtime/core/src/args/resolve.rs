@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_filter::extension::Extension;
+use anabranch_values::Extension;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 
 use super::convert::{Fit, constant_fit, field_fit};

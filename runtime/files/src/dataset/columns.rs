@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_core::filter::extension::has_type;
+use anabranch_values::has_type;
 use arrow::datatypes::{DataType, FieldRef, Fields};
 
 use super::types::{Rule, common, describe, nullable_within};

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use anabranch_core::filter::extension::{children, with_children};
+use anabranch_values::{cast_exactly, cast_strictly, children, with_children};
 use arrow::array::{Array, ArrayRef, AsArray, MapArray, StructArray, make_array, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options, take};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::{ArrowError, Result};
 
@@ -21,8 +21,8 @@ pub(crate) fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let dictionary = array.as_any_dictionary();
             conform(&take(dictionary.values(), dictionary.keys(), None)?, to)
         }
-        (RunEndEncoded(_, values), _) => conform(&cast(array, values.data_type())?, to),
-        (_, Dictionary(..) | RunEndEncoded(..)) => cast(&conform(array, values_of(to))?, to),
+        (RunEndEncoded(_, values), _) => conform(&cast_strictly(array, values.data_type())?, to),
+        (_, Dictionary(..) | RunEndEncoded(..)) => cast_strictly(&conform(array, values_of(to))?, to),
         (Struct(theirs), Struct(ours)) => {
             let (array, is_in_order) = (array.as_struct(), same_names(theirs, ours));
             let member = |(place, field): (usize, &FieldRef)| match if is_in_order {
@@ -52,19 +52,9 @@ pub(crate) fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let data = array.to_data();
             let items = conform(&make_array(data.child_data()[0].clone()), item.data_type())?;
             let lists = data.into_builder().data_type(with_children(from, vec![item.clone()]));
-            cast(&make_array(lists.child_data(vec![items.to_data()]).build()?), to)
+            cast_strictly(&make_array(lists.child_data(vec![items.to_data()]).build()?), to)
         }
-        _ => {
-            let values = cast(array, to)?;
-            if from.is_integer() && to.is_floating() && !cast(&values, from).is_ok_and(|back| &back == array)
-            {
-                return Err(ArrowError::CastError(format!("it has an integer that {to} would round")));
-            }
-            Ok(values)
-        }
+        _ => cast_exactly(array, to)?
+            .ok_or_else(|| ArrowError::CastError(format!("it has an integer that {to} would round"))),
     }
-}
-
-fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
 }

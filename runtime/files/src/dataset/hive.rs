@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use anabranch_values::cast_strictly;
 use arrow::array::{ArrayRef, StringArray};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field};
 use chrono::NaiveDate;
 use percent_encoding::percent_decode;
@@ -52,10 +52,7 @@ pub(super) fn values(keys: &[Field], paths: &[&Path]) -> Result<Vec<ArrayRef>> {
             texts.push(found.remove(key.name()).filter(is_fit).ok_or_else(|| Error::changed().of(path))?);
         }
     }
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let typed = |(key, texts): (&Field, _)| {
-        Ok(cast_with_options(&StringArray::from(texts), key.data_type(), &strict)?)
-    };
+    let typed = |(key, texts): (&Field, _)| Ok(cast_strictly(&StringArray::from(texts), key.data_type())?);
     keys.iter().zip(texts).map(typed).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::filter::extension::{Extension, children, with_children};
+use anabranch_values::{Extension, children, with_children};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, FieldRef, Fields};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

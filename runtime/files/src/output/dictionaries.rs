@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use anabranch_values::cast_strictly;
 use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt64Array, make_array,
 };
-use arrow::compute::{CastOptions, cast_with_options, concat, take};
+use arrow::compute::{concat, take};
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 
@@ -53,8 +54,7 @@ impl Dictionaries {
             return Ok(data);
         }
         let keys = take(&known.intern(dictionary.values())?, dictionary.keys(), None)?;
-        let strict = CastOptions { safe: false, ..CastOptions::default() };
-        let keys = cast_with_options(&keys, dictionary.keys().data_type(), &strict).map_err(|_| {
+        let keys = cast_strictly(&keys, dictionary.keys().data_type()).map_err(|_| {
             ArrowError::IpcError(
                 "its dictionaries have more values than it has keys; write .arrows".to_owned(),
             )

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use anabranch_core::filter::extension::has_type;
+use anabranch_values::has_type;
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Float64Type};

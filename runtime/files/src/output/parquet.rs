@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use anabranch_core::filter::extension::{Extension, children, has_type};
+use anabranch_values::{Extension, children, has_type};
 use arrow::array::{Array, ArrayData, RecordBatch};
 use arrow::datatypes::{DataType, Field, IntervalUnit, Schema, SchemaRef};
 use parquet::arrow::arrow_writer::ArrowWriterOptions;

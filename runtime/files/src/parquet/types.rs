@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::filter::extension::{children, with_children};
+use anabranch_values::{children, with_children};
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Type;

@@ -1,10 +1,11 @@
 //! Arithmetic on operands of the types that [`super::coerce`] chose. Integers and decimals fail on overflow.
 
+use anabranch_values::canonical_floats;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::Decimal128Type;
 
-use super::decode::{canonical_floats, wide};
+use super::decode::wide;
 use super::types::Type;
 use super::value::Value;
 use crate::error::{Error, Result};

@@ -3,10 +3,11 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use anabranch_values::canonical_floats;
 use arrow::array::*;
 use arrow::datatypes::*;
 
-use super::decode::{canonical_floats, cast, wide};
+use super::decode::{cast, wide};
 use super::types::{MAX_SHORT_DIGITS, Type, per_second, power_of_ten};
 use crate::error::{Error, Result};
 

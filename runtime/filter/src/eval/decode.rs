@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use anabranch_values::{Extension, canonical_floats, cast_strictly};
 use arrow::array::*;
 use arrow::buffer::NullBuffer;
-use arrow::compute::{CastOptions, cast_with_options, take};
+use arrow::compute::take;
 use arrow::datatypes::*;
 
 use super::types::{MAX_DIGITS, Type, per_second};
 use crate::error::{Error, Result};
-use crate::extension::Extension;
 
 const MICROS_PER_DAY: i128 = 86_400_000_000;
 
@@ -70,32 +70,16 @@ pub(super) fn with_nulls(array: &ArrayRef, nulls: &NullBuffer) -> Result<ArrayRe
     })
 }
 
-/// Arrow's cast, failing where it would give NULL.
 pub(super) fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if array.data_type() == to {
         return Ok(array.clone());
     }
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+    Ok(cast_strictly(array, to)?)
 }
 
 /// Marks 128-bit integers with the one Arrow type that all of them have here.
 pub(super) fn wide(values: Decimal128Array) -> ArrayRef {
     Arc::new(values.with_data_type(DataType::Decimal128(MAX_DIGITS, 0)))
-}
-
-/// Leaves one zero, and one NaN, which Arrow orders above infinity.
-pub(crate) fn canonical_floats(array: ArrayRef) -> ArrayRef {
-    match array.data_type() {
-        DataType::Float32 => {
-            let canonical = |x: f32| if x.is_nan() { f32::NAN.abs() } else { x + 0.0 };
-            Arc::new(array.as_primitive::<Float32Type>().unary::<_, Float32Type>(canonical))
-        }
-        DataType::Float64 => {
-            let canonical = |x: f64| if x.is_nan() { f64::NAN.abs() } else { x + 0.0 };
-            Arc::new(array.as_primitive::<Float64Type>().unary::<_, Float64Type>(canonical))
-        }
-        _ => array,
-    }
 }
 
 /// Undoes dictionary and run-end encoding.

@@ -19,7 +19,6 @@ use std::cmp::Ordering;
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::datatypes::{DataType, Schema};
 
-pub(crate) use self::decode::canonical_floats;
 use self::node::{Batch, Node};
 use self::types::Type;
 use self::value::Value;

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
+use anabranch_values::Extension;
 use arrow::datatypes::{DataType, Field, TimeUnit};
-
-use crate::extension::Extension;
 
 /// The most digits of a decimal.
 pub(super) const MAX_DIGITS: u8 = 38;

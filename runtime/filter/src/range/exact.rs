@@ -1,10 +1,9 @@
 //! Conversions that change neither a value nor how it compares.
 
+use anabranch_values::canonical_floats;
 use arrow::array::{Array, ArrayRef};
 use arrow::compute::cast;
 use arrow::datatypes::DataType::{self, *};
-
-use crate::eval::canonical_floats;
 
 /// Whether Arrow orders this type as the filters do, once floats are normalized.
 pub(super) fn is_ordered(data_type: &DataType) -> bool {

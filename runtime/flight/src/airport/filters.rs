@@ -5,10 +5,10 @@
 use std::sync::Arc;
 
 use anabranch_core::filter::{Expr, Filter, History, Literal, col};
+use anabranch_values::cast_strictly;
 use arrow::array::{
     ArrayRef, BooleanArray, Decimal128Array, Float64Array, Int64Array, StringArray, UInt64Array,
 };
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use serde::Deserialize;
 use serde_json::Value;
@@ -181,5 +181,5 @@ fn constant(node: &Value, field: &Field) -> Option<ArrayRef> {
         }
         _ => Arc::new(Int64Array::from(vec![value.as_i64()?])),
     };
-    cast_with_options(&widest, field.data_type(), &CastOptions { safe: false, ..CastOptions::default() }).ok()
+    cast_strictly(&widest, field.data_type()).ok()
 }

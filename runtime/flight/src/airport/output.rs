@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anabranch_core::Result;
+use anabranch_values::cast_strictly;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 
 use crate::wire::{BatchWriter, Outgoing};
@@ -77,9 +77,8 @@ impl Output {
 
     /// One of the runtime's batches, with the columns of the stream.
     pub(super) fn plain(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let exactly = CastOptions { safe: false, ..CastOptions::default() };
         let columns = self.sources.iter().zip(self.schema.fields()).map(|(source, field)| match source {
-            Some(index) => cast_with_options(batch.column(*index), field.data_type(), &exactly),
+            Some(index) => cast_strictly(batch.column(*index), field.data_type()),
             None => Ok(new_null_array(&DataType::Null, batch.num_rows())),
         });
         let columns = columns.collect::<Result<Vec<ArrayRef>, _>>()?;

@@ -2,14 +2,12 @@
 
 use std::error::Error as _;
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
+use anabranch_tls::rustls::pki_types::pem::PemObject;
+use anabranch_tls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use anabranch_tls::rustls::{ClientConfig, RootCertStore};
 use deadpool_postgres::{Manager, Pool};
-use rustls::crypto::{CryptoProvider, ring};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -114,14 +112,12 @@ fn ssl_mode(config: &Config, extras: &Extras) -> Result<SslMode> {
 
 fn tls(mode: SslMode, extras: &Extras) -> Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match extras.sslrootcert.as_deref() {
-        _ if mode == SslMode::Disable => Vec::new(),
-        None | Some("system") => rustls_native_certs::load_native_certs().certs,
-        Some(path) => certificates("sslrootcert", path)?,
-    });
-    let builder = ClientConfig::builder_with_provider(provider());
-    let builder =
-        builder.with_safe_default_protocol_versions().map_err(unusable)?.with_root_certificates(roots);
+    match extras.sslrootcert.as_deref() {
+        _ if mode == SslMode::Disable => {}
+        None | Some("system") => roots = anabranch_tls::system_roots(),
+        Some(path) => drop(roots.add_parsable_certificates(certificates("sslrootcert", path)?)),
+    }
+    let builder = anabranch_tls::client(roots).map_err(unusable)?;
     let mut config = match (&extras.sslcert, &extras.sslkey) {
         (None, None) => builder.with_no_client_auth(),
         (Some(chain), Some(key)) => {
@@ -135,12 +131,6 @@ fn tls(mode: SslMode, extras: &Extras) -> Result<ClientConfig> {
     // sslnegotiation=direct needs it.
     config.alpn_protocols = vec![b"postgresql".into()];
     Ok(config)
-}
-
-/// The one that the embedder has installed, if any.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, which the manual says")]
-fn provider() -> Arc<CryptoProvider> {
-    CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(ring::default_provider()))
 }
 
 fn certificates(parameter: &str, path: &str) -> Result<Vec<CertificateDer<'static>>> {

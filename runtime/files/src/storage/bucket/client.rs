@@ -7,7 +7,6 @@ use std::{env, io};
 use object_store::aws::AmazonS3ConfigKey as Key;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::{ClientConfigKey, RetryConfig};
-use rustls::crypto::{CryptoProvider, ring};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{Error, Result};
@@ -30,11 +29,7 @@ pub(super) fn connect(bucket: &str) -> Result<AmazonS3> {
     if endpoint.is_some_and(|url| url.starts_with("http://")) && env::var_os("AWS_ALLOW_HTTP").is_none() {
         builder = builder.with_config(Key::Client(ClientConfigKey::AllowHttp), "true");
     }
-    // object_store's HTTP client takes the process's provider, and panics without one.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, which the manual says")]
-    if CryptoProvider::get_default().is_none() {
-        drop(ring::default_provider().install_default());
-    }
+    anabranch_tls::install_provider();
     builder.build().map_err(|error| Error::invalid(format!("the AWS_* variables are of no use: {error}")))
 }
 

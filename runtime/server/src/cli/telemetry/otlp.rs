@@ -25,9 +25,7 @@ impl Exporter {
     pub(super) fn new(program: &str, endpoint: &str) -> anyhow::Result<Self> {
         let is_url = endpoint.starts_with("http://") || endpoint.starts_with("https://");
         ensure!(is_url, "--otlp-endpoint takes a URL such as http://127.0.0.1:4318");
-        // The HTTP client needs a default, and one that the user's `main` has chosen stays.
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange, which the manual says")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        anabranch_tls::install_provider();
         let base = endpoint.trim_end_matches('/').trim_end_matches("/v1/traces");
         let exporter = SpanExporter::builder().with_http().with_endpoint(format!("{base}/v1/traces")).build();
         let provider = SdkTracerProvider::builder()
