@@ -116,12 +116,12 @@ impl Client {
         let (requests, mut replies) = self.exchange(echo_path()).await?;
         let Load { batches_each, in_flight, .. } = self.load;
         let (mut sent, mut round_trips) = (Vec::<Instant>::new(), Vec::new());
-        for turn in 0..batches_each + in_flight {
-            if turn >= in_flight {
+        for nth in 0..batches_each + in_flight {
+            if nth >= in_flight {
                 self.expect_echo(&mut replies).await?;
-                round_trips.push(sent[turn - in_flight].elapsed());
+                round_trips.push(sent[nth - in_flight].elapsed());
             }
-            if turn < batches_each {
+            if nth < batches_each {
                 sent.push(Instant::now());
                 requests.send(self.batch_message.clone()).await?;
             }

@@ -1,4 +1,4 @@
-//! Measures the two sides of a case in turns, so that a busy machine slows both alike.
+//! Measures the two sides of a case alternately, so that a busy machine slows both alike.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-"""Times the two sides of a case in turns, so that a busy machine slows both alike."""
+"""Times the two sides of a case alternately, so that a busy machine slows both alike."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -41,15 +41,15 @@ def compare(case: Case, rounds: int) -> Comparison:
     with case.ours() as our_work, case.theirs() as their_work:
         ours: list[float] = []
         theirs: list[float] = []
-        turns = [(our_work, ours), (their_work, theirs)]
-        for warm_up, _ in turns:
+        sides = [(our_work, ours), (their_work, theirs)]
+        for warm_up, _ in sides:
             warm_up()
         for _ in range(rounds):
-            for work, rates in turns:
+            for work, rates in sides:
                 start = time.perf_counter()
                 work()
                 rates.append(case.amount / (time.perf_counter() - start))
-            turns.reverse()
+            sides.reverse()
     ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
     return Comparison(spread(ours), spread(theirs), spread(ratios))
 

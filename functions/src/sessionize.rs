@@ -9,12 +9,10 @@ use anabranch_core::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordB
 use anabranch_core::arrow::compute::{
     SortOptions, cast, concat_batches, filter_record_batch, is_not_null, take,
 };
-use anabranch_core::arrow::datatypes::{
-    DataType, Decimal128Type, Field, Float64Type, Int64Type, Schema, TimeUnit,
-};
+use anabranch_core::arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type, Int64Type, Schema};
 use anabranch_core::arrow::row::{RowConverter, Rows, SortField};
 use anabranch_core::{Args, Batches, Bind, Buffering, Context, Error, Function, Result, Spool, States};
-use anabranch_values::Extension;
+use anabranch_values::{Extension, per_second};
 use futures::TryStreamExt;
 
 use crate::extension::to_native;
@@ -214,26 +212,16 @@ fn floats(times: &ArrayRef) -> Result<Vec<f64>> {
 
 /// Times as whole ticks, and the nanoseconds in one.
 fn ticks(times: &ArrayRef) -> Result<(Vec<i128>, i128)> {
-    let stored = || {
-        Ok::<_, Error>(
-            cast(times, &DataType::Int64)?
-                .as_primitive::<Int64Type>()
-                .values()
-                .iter()
-                .map(|&tick| tick.into())
-                .collect(),
-        )
+    let stored = || -> Result<_> {
+        let ticks = cast(times, &DataType::Int64)?;
+        Ok(ticks.as_primitive::<Int64Type>().values().iter().map(|&tick| tick.into()).collect())
     };
-    let scaled = |scale| {
-        Ok::<_, Error>(
-            cast(times, &DataType::Decimal128(38, scale))?.as_primitive::<Decimal128Type>().values().to_vec(),
-        )
+    let scaled = |scale| -> Result<_> {
+        Ok(cast(times, &DataType::Decimal128(38, scale))?.as_primitive::<Decimal128Type>().values().to_vec())
     };
     Ok(match *times.data_type() {
-        DataType::Timestamp(TimeUnit::Second, _) => (stored()?, SECOND),
-        DataType::Timestamp(TimeUnit::Millisecond, _) | DataType::Date64 => (stored()?, 1_000_000),
-        DataType::Timestamp(TimeUnit::Microsecond, _) => (stored()?, 1000),
-        DataType::Timestamp(TimeUnit::Nanosecond, _) => (stored()?, 1),
+        DataType::Timestamp(unit, _) => (stored()?, SECOND / i128::from(per_second(unit))),
+        DataType::Date64 => (stored()?, 1_000_000),
         DataType::Date32 => (stored()?, 86_400 * SECOND),
         DataType::Decimal32(_, scale @ 0..=9)
         | DataType::Decimal64(_, scale @ 0..=9)

@@ -19,7 +19,7 @@ from conftest import Server, open_duckdb, shared
 from protocol import path
 from pyarrow import flight
 
-# Airport hangs on a turn that ends with a multiple of 2048 rows.
+# Airport hangs on an answer that ends with a multiple of 2048 rows.
 SIZES = [0, 1, 2047, 2048, 2049, 4096, 10_000]
 AS_AIRPORT = flight.FlightCallOptions(headers=[(b"airport-user-agent", b"test")])
 EITHER_CATALOG = pytest.mark.parametrize("s", ["", "s"], ids=["plain", "strict"])

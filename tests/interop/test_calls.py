@@ -42,8 +42,8 @@ def test_join_keys_fill_a_set(client):
 def test_a_delta_applies_to_the_batch_that_carries_it_unless_it_is_stale(client):
     writer, reader = client.do_exchange(call("echo", filters=snapshot()))
     writer.begin(TABLE.schema)
-    turns = [(b"{}", 4), (delta("lt", 4), 3), (b"{}", 3), (delta("lt", 2, 3), 1), (delta("lt", 9, 2), 1)]
-    for metadata, rows in turns:
+    steps = [(b"{}", 4), (delta("lt", 4), 3), (b"{}", 3), (delta("lt", 2, 3), 1), (delta("lt", 9, 2), 1)]
+    for metadata, rows in steps:
         writer.write_with_metadata(TABLE.to_batches()[0], metadata)
         assert read_reply(reader)[0].num_rows == rows
     writer.close()

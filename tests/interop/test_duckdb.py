@@ -64,7 +64,7 @@ def test_limit_stops_an_endless_scan(sql):
 def test_a_tightened_filter_reaches_the_handler(sql):
     rows = sql("SELECT n, pushed_filters FROM x.dynamic_filter_echo(2000) ORDER BY n LIMIT 150")
     assert [n for n, _ in rows] == list(range(150))
-    # The rows come from two batches, and each was made under the bound of its own turn.
+    # The rows come from two batches, and each was made under the bound of its own tick.
     texts = {text for _, text in rows}
     assert len(texts) == 2
     assert all("ConstantFilter(n <" in text for text in texts)

@@ -515,6 +515,21 @@ def test_duckdb_plans_one_request_for_rows_that_are_equal_in_the_columns_mention
     assert len(api.requests) == 1
 
 
+@pytest.mark.parametrize("transport", ["unix", "http"])
+def test_duckdb_gets_every_page_of_a_function_that_has_one_worker(duckdb, api, transport):
+    api.routes = {"/0": page([1, 2], "/more"), "/1": page([3], "/more"), "/more": [4]}
+    with VgiServers() as start:
+        server = start("--allow-host", api.host, "--http-workers", "1")
+        server.attach(duckdb, transport)
+        lateral = f"SELECT n, item FROM range(2) t(n), a.http_paginate('{api.url}/' || n) ORDER BY ALL"
+        assert duckdb.execute(lateral).fetchall() == [(0, "1"), (0, "2"), (0, "4"), (1, "3"), (1, "4")]
+        literal = f"SELECT item FROM a.http_paginate('{api.url}/0')"
+        assert duckdb.execute(literal).fetchall() == [("1",), ("2",), ("4",)]
+        with server.connect() as client:
+            listed = [json.loads(info.app_metadata) for info in client.list_flights()]
+        assert [int(info["max_workers"]) for info in listed if info["name"] == "http_paginate"] == [1]
+
+
 def test_duckdb_gets_every_page_or_an_error(sql, api):
     api.routes = {"/0": page([1, 2], "/more"), "/1": [], "/2": page([3], "/more"), "/more": [4]}
     query = f"SELECT n, page, item FROM range(3) t(n), a.http_paginate('{api.url}/' || n) ORDER BY ALL"

@@ -1,4 +1,4 @@
-"""A raw VGI client on pyarrow, for sockets and HTTP. It sends what it is told to, even out of turn."""
+"""A raw VGI client on pyarrow, for sockets and HTTP. It sends what it is told to, even out of order."""
 
 import base64
 import http.client

@@ -20,15 +20,14 @@ pub(crate) const LEAST_RATE: f64 = 0.005;
 /// `http_fetch(url)` and `http_paginate(url)`, which share connections and rate limits.
 pub fn http(access: &Access) -> Vec<Function> {
     let client = Arc::new(Client::new(access.clone()));
-    let row_by_row = |function: Function, least_workers| {
+    let row_by_row = |function: Function| {
         function
             .with_input_rows_per_call(1)
-            .with_max_workers(access.http_workers().max(least_workers))
+            .with_max_workers(access.http_workers().max(1))
             // Or DuckDB's extension would send only the distinct rows of each chunk.
             .with_stability(Stability::Volatile)
             // The client knows which requests are safe to repeat, and the supervisor does not.
             .without_restarts()
     };
-    // A function that pages cannot declare a single worker.
-    vec![row_by_row(fetch::function(&client), 1), row_by_row(paginate::function(&client), 2)]
+    vec![row_by_row(fetch::function(&client)), row_by_row(paginate::function(&client))]
 }

@@ -6,6 +6,7 @@ use anabranch_core::arrow::datatypes::{DataType, Field, Float64Type};
 use anabranch_core::filter::{ColumnRange, Predicates};
 use anabranch_core::{OrderBy, Value};
 use anabranch_files::dataset::Dataset;
+use anabranch_values::values_of;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::{ColumnOrder, Type};
@@ -35,8 +36,7 @@ pub(super) fn best_value(
     row_group: usize,
 ) -> Option<Value> {
     let known = Statistics::of(file, row_group, &order.column)?;
-    let data_type =
-        if let DataType::Dictionary(_, values) = column.data_type() { values } else { column.data_type() };
+    let data_type = values_of(column.data_type());
     Value::from_array(cast(&if order.descending { known.max } else { known.min }?, data_type).ok()?).ok()
 }
 

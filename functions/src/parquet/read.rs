@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anabranch_core::arrow::array::{RecordBatch, RecordBatchOptions};
+use anabranch_core::arrow::array::RecordBatch;
 use anabranch_core::arrow::datatypes::{Schema, TimeUnit};
 use anabranch_core::{
     Args, Bind, Cardinality, Context, Error, Function, Level, Output, Result, TableFunction,
@@ -11,6 +11,7 @@ use anabranch_core::{
 use anabranch_files::dataset::{Columns, Dataset, Mapping};
 use anabranch_files::parquet::{ParquetFile, RowGroup};
 use anabranch_files::storage::{Entry, survey};
+use anabranch_values::assemble;
 
 use super::piece::{Piece, Pinned};
 use super::{copy, pruning};
@@ -245,6 +246,5 @@ fn copied(cx: &Context<ReadArgs>, batch: &RecordBatch, columns: &[usize]) -> Res
     let found = batch.schema_ref().fields().iter().zip(batch.columns());
     let columns =
         found.zip(table.fields()).map(|((found, column), wanted)| copy::copied(found, column, wanted));
-    let (columns, rows) = (columns.collect::<Result<_>>()?, Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(table, columns, &RecordBatchOptions::new().with_row_count(rows))?)
+    Ok(assemble(&table, columns.collect::<Result<_>>()?, batch.num_rows())?)
 }

@@ -1,8 +1,8 @@
-//! What a cursor holds, as if its seal had been broken.
+//! What a cursor holds, as if its encryption had been broken.
 //!
 //! An input is a byte for the function, a byte for the message, and a checkpoint.
 
-use anabranch_core::front_end::{Checkpoint, Turned};
+use anabranch_core::front_end::{CheckpointRef, Turned, Turns};
 use anabranch_core::{Call, Input, Paging, Runtime};
 
 use crate::harness::with_runtime;
@@ -14,11 +14,11 @@ const RESUME: u8 = 1;
 
 pub(super) fn run(input: &[u8]) -> Outcome {
     let [function, message, checkpoint @ ..] = input else { return Err("the input is too short".into()) };
-    let checkpoint: Checkpoint = postcard::from_bytes(checkpoint)?;
+    let checkpoint: CheckpointRef = postcard::from_bytes(checkpoint)?;
     with_runtime(async |runtime| turn(runtime, *function, *message, Some(&checkpoint)).await.map(drop))
 }
 
-async fn turn(runtime: &Runtime, function: u8, message: u8, from: Option<&Checkpoint>) -> Outcome<Turned> {
+async fn turn(runtime: &Runtime, function: u8, message: u8, from: Option<&CheckpointRef>) -> Outcome<Turned> {
     let function = FUNCTIONS[usize::from(function) % FUNCTIONS.len()];
     let rows = samples::rows(samples::numbers())?;
     let schema = rows.schema();
@@ -33,11 +33,12 @@ async fn turn(runtime: &Runtime, function: u8, message: u8, from: Option<&Checkp
         RESUME => Input::Resume,
         _ => Input::End,
     });
-    Ok(match function {
-        "tally" => runtime.open(call).await?.turn(0, Some(schema), from, inputs).await?,
-        "numbers" => runtime.open(call).await?.turn(0, None, from, inputs).await?,
-        _ => runtime.turn(call, schema, from, inputs).await?,
-    })
+    let turns = match function {
+        "tally" => Turns::substream(runtime, runtime.open(call).await?, 0, Some(schema))?,
+        "numbers" => Turns::substream(runtime, runtime.open(call).await?, 0, None)?,
+        _ => Turns::exchange(runtime, call, schema)?,
+    };
+    Ok(turns.take(from, inputs).await?)
 }
 
 /// Each function's first checkpoint, with the message that comes next.

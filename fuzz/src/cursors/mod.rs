@@ -1,4 +1,4 @@
-//! Cursors, from both sides of their seal. The first byte of an input chooses the side.
+//! Cursors, from both sides of their encryption. The first byte of an input chooses the side.
 
 mod checkpoints;
 mod tokens;

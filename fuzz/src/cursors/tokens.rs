@@ -1,4 +1,4 @@
-//! Sealed tokens, in the turns of VGI over HTTP.
+//! Encrypted tokens, in the turns of VGI over HTTP.
 //!
 //! Each part is a request. An init is a zero and its body. A turn is a one, a [`Choice`] of a call token,
 //! one of a cursor, and its body.

@@ -8,7 +8,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::execution::Supervisor;
 use crate::limits::exceeded;
 use crate::{ExecutionId, Limits, Result};
 
@@ -98,18 +97,20 @@ impl<T> Drop for Admitted<T> {
     }
 }
 
-/// What a substream actor shows of itself.
+/// What a substream shows of itself.
 pub(crate) struct Progress {
-    pub(crate) supervisor: Arc<Supervisor>,
-    pub(crate) id: u64,
+    /// As it was when it started.
+    opened: OpenSubstream,
     started: Instant,
     batches: AtomicU64,
     rows: AtomicU64,
 }
 
 impl Progress {
-    pub(crate) fn new(supervisor: Arc<Supervisor>, id: u64) -> Self {
-        Self { supervisor, id, started: Instant::now(), batches: AtomicU64::new(0), rows: AtomicU64::new(0) }
+    pub(crate) fn new(execution: ExecutionId, function: &str, principal: &str, id: u64) -> Self {
+        let (function, principal, age) = (function.to_owned(), principal.to_owned(), Duration::ZERO);
+        let opened = OpenSubstream { execution, function, principal, id, age, batches: 0, rows: 0 };
+        Self { opened, started: Instant::now(), batches: AtomicU64::new(0), rows: AtomicU64::new(0) }
     }
 
     pub(crate) fn show(&self, batches: u64, rows: u64) {
@@ -118,15 +119,8 @@ impl Progress {
     }
 
     pub(crate) fn report(&self) -> OpenSubstream {
-        OpenSubstream {
-            execution: self.supervisor.id,
-            function: self.supervisor.function().name().to_owned(),
-            principal: self.supervisor.call.principal.clone(),
-            id: self.id,
-            age: self.started.elapsed(),
-            batches: self.batches.load(Ordering::Relaxed),
-            rows: self.rows.load(Ordering::Relaxed),
-        }
+        let (batches, rows) = (self.batches.load(Ordering::Relaxed), self.rows.load(Ordering::Relaxed));
+        OpenSubstream { age: self.started.elapsed(), batches, rows, ..self.opened.clone() }
     }
 }
 

@@ -1,8 +1,7 @@
 //! Small things that the core does with batches: weighing, assembling, and writing them down for the store.
 
-use std::collections::HashMap;
-
-use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions};
+pub(crate) use anabranch_values::{assemble, places};
+use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
@@ -13,6 +12,9 @@ use crate::{Error, Result};
 
 /// Spools and results are stored in chunks of about this size.
 pub(crate) const CHUNK_BYTES: usize = 2 << 20;
+
+/// How much of one substream's output may wait for its reader. One larger batch still passes, alone.
+pub(crate) const OUTPUT_ALLOWANCE: usize = 4 << 20;
 
 /// What even an empty batch is taken to weigh, so that a bound in bytes also bounds their number.
 pub(crate) const LEAST_WEIGHT: usize = 1024;
@@ -38,19 +40,6 @@ fn array_weight(array: &dyn Array) -> usize {
     }
 }
 
-/// Like `RecordBatch::try_new`, but a batch without columns keeps its rows.
-pub(crate) fn assemble(
-    schema: &SchemaRef,
-    columns: Vec<arrow::array::ArrayRef>,
-    rows: usize,
-) -> Result<RecordBatch, arrow::error::ArrowError> {
-    RecordBatch::try_new_with_options(
-        schema.clone(),
-        columns,
-        &RecordBatchOptions::new().with_row_count(Some(rows)),
-    )
-}
-
 /// The place of the one column that has this name.
 pub(crate) fn find_column(schema: &Schema, name: &str) -> Result<usize> {
     let names = || schema.fields().iter().map(|field| field.name().as_str());
@@ -60,15 +49,6 @@ pub(crate) fn find_column(schema: &Schema, name: &str) -> Result<usize> {
         (Some(_), Some(_)) => Err(Error::invalid(format!("more than one column is named `{name}`"))),
         (None, _) => Err(Error::invalid(format!("there is no column `{name}`{}", suggestion(name, names())))),
     }
-}
-
-/// Where each name is, unless it is there more than once. To search for each of many would take quadratic time.
-pub(crate) fn places(schema: &Schema) -> HashMap<&str, Option<usize>> {
-    let mut places = HashMap::with_capacity(schema.fields().len());
-    for (index, field) in schema.fields().iter().enumerate() {
-        places.entry(field.name().as_str()).and_modify(|place| *place = None).or_insert(Some(index));
-    }
-    places
 }
 
 /// Writes batches as one Arrow IPC stream.

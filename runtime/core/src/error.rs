@@ -1,6 +1,7 @@
 //! The one error type, for handlers and callers alike.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use anabranch_store::Error as StoreError;
@@ -8,6 +9,8 @@ use arrow::error::ArrowError;
 
 /// The result of a handler, or of a call to the runtime.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+type BoxedError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a caller can do about an error. The kinds mean what gRPC's statuses of the same names mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +40,8 @@ pub enum ErrorKind {
 
 /// An error with a [kind](Self::kind), a stable [reason](Self::reason) and a message for people.
 ///
-/// It displays as ``reason: function `f`, substream 3, in process: message``.
+/// It displays as ``reason: function `f`, substream 3, in process: message``. One that `?` made of another error
+/// keeps that as its `source`. From a server only the kind, the reason and the text arrive.
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -45,9 +49,18 @@ pub struct Error(Arc<Details>);
 struct Details {
     kind: ErrorKind,
     reason: String,
-    origin: Option<String>,
     message: String,
+    origin: Option<Origin>,
+    /// `Error` is unwind safe, which a boxed error does not promise. It is only ever read.
+    source: Option<Arc<AssertUnwindSafe<BoxedError>>>,
     restartable: bool,
+}
+
+#[derive(Clone)]
+struct Origin {
+    function: String,
+    substream: Option<u64>,
+    phase: Phase,
 }
 
 /// What a function was doing when it failed.
@@ -88,7 +101,7 @@ impl Error {
     /// An error of any kind. `reason` is a `snake_case` word that programs can match.
     pub fn new(kind: ErrorKind, reason: &str, message: impl fmt::Display) -> Self {
         let (reason, message) = (reason.to_owned(), message.to_string());
-        Self(Arc::new(Details { kind, reason, origin: None, message, restartable: false }))
+        Self(Arc::new(Details { kind, reason, message, origin: None, source: None, restartable: false }))
     }
 
     /// The caller's arguments or data are at fault, so that no retry can help.
@@ -119,6 +132,40 @@ impl Error {
     /// The message, without the reason or the place.
     pub fn message(&self) -> &str {
         &self.0.message
+    }
+
+    /// The function that failed, if one did.
+    pub fn function(&self) -> Option<&str> {
+        Some(&self.0.origin.as_ref()?.function)
+    }
+
+    /// The substream that failed, if one did.
+    pub fn substream(&self) -> Option<u64> {
+        self.0.origin.as_ref()?.substream
+    }
+
+    /// What the function was doing, such as `bind`, `process` or `finalize`.
+    pub fn phase(&self) -> Option<&str> {
+        Some(self.0.origin.as_ref()?.phase.name())
+    }
+
+    /// Keeps the error whose text this one has.
+    pub(crate) fn caused_by(mut self, source: impl Into<BoxedError>) -> Self {
+        Arc::make_mut(&mut self.0).source = Some(Arc::new(AssertUnwindSafe(source.into())));
+        self
+    }
+
+    /// Takes an error of ours out of its box, and makes one with `wrap` of any other.
+    pub(crate) fn unboxed(error: BoxedError, wrap: fn(String) -> Self) -> Self {
+        error.downcast().map_or_else(|other| wrap(other.to_string()).caused_by(other), |ours| *ours)
+    }
+
+    pub(crate) fn reader_gone() -> Self {
+        Self::new(ErrorKind::Aborted, "cancelled", "the caller went away")
+    }
+
+    pub(crate) fn input_not_ended(message: &str) -> Self {
+        Self::new(ErrorKind::Aborted, "input_not_ended", message)
     }
 
     pub(crate) fn panicked(payload: &(dyn std::any::Any + Send)) -> Self {
@@ -157,12 +204,10 @@ impl Error {
         self
     }
 
-    /// Says where it happened, unless it already does.
+    /// Says where the error happened, unless it already says so.
     pub(crate) fn at(mut self, function: &str, substream: Option<u64>, phase: Phase) -> Self {
-        Arc::make_mut(&mut self.0).origin.get_or_insert_with(|| {
-            let substream = substream.map(|id| format!(" substream {id},")).unwrap_or_default();
-            format!("function `{function}`,{substream} in {}", phase.name())
-        });
+        let origin = || Origin { function: function.to_owned(), substream, phase };
+        Arc::make_mut(&mut self.0).origin.get_or_insert_with(origin);
         self
     }
 }
@@ -170,10 +215,12 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { reason, origin, message, .. } = &*self.0;
-        match origin {
-            Some(origin) => write!(f, "{reason}: {origin}: {message}"),
-            None => write!(f, "{reason}: {message}"),
+        write!(f, "{reason}: ")?;
+        if let Some(Origin { function, substream, phase }) = origin {
+            let substream = substream.map(|id| format!(" substream {id},")).unwrap_or_default();
+            write!(f, "function `{function}`,{substream} in {}: ", phase.name())?;
         }
+        f.write_str(message)
     }
 }
 
@@ -183,41 +230,48 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.0.source.as_ref()?.0)
+    }
+}
 
 impl From<ArrowError> for Error {
     fn from(error: ArrowError) -> Self {
         use ArrowError::{ArithmeticOverflow, CastError, DivideByZero, ExternalError, ParseError};
         match error {
             ExternalError(cause) => cause.into(),
-            ArithmeticOverflow(_) | CastError(_) | DivideByZero | ParseError(_) => Self::invalid(error),
-            _ => Self::failed(error),
+            ArithmeticOverflow(_) | CastError(_) | DivideByZero | ParseError(_) => {
+                Self::invalid(&error).caused_by(error)
+            }
+            _ => Self::failed(&error).caused_by(error),
         }
     }
 }
 
-impl From<Box<dyn std::error::Error + Send + Sync>> for Error {
-    fn from(error: Box<dyn std::error::Error + Send + Sync>) -> Self {
-        error.downcast().map_or_else(Self::failed, |ours| *ours)
+impl From<BoxedError> for Error {
+    fn from(error: BoxedError) -> Self {
+        Self::unboxed(error, Self::failed)
     }
 }
 
 impl From<anabranch_filter::Error> for Error {
     fn from(error: anabranch_filter::Error) -> Self {
         use anabranch_filter::ErrorKind as Cause;
-        match error.kind() {
-            Cause::Limit => Self::new(ErrorKind::ResourceExhausted, "filter_too_large", error),
-            Cause::Unsupported => Self::new(ErrorKind::InvalidArgument, "unsupported_filter", error),
-            Cause::Evaluation => Self::new(ErrorKind::InvalidArgument, "filter_failed", error),
-            Cause::MissingColumn => Self::invalid_output(error),
-            _ => Self::new(ErrorKind::InvalidArgument, "invalid_filter", error),
-        }
+        let (kind, reason) = match error.kind() {
+            Cause::Limit => (ErrorKind::ResourceExhausted, "filter_too_large"),
+            Cause::Unsupported => (ErrorKind::InvalidArgument, "unsupported_filter"),
+            Cause::Evaluation => (ErrorKind::InvalidArgument, "filter_failed"),
+            Cause::MissingColumn => (ErrorKind::Internal, "invalid_output"),
+            _ => (ErrorKind::InvalidArgument, "invalid_filter"),
+        };
+        Self::new(kind, reason, &error).caused_by(error)
     }
 }
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::failed(error)
+        Self::failed(&error).caused_by(error)
     }
 }
 
@@ -230,9 +284,9 @@ impl From<std::convert::Infallible> for Error {
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         use ErrorKind::{FailedPrecondition, Internal, NotFound, ResourceExhausted, Unavailable};
-        match &error {
-            StoreError::UnknownExecution => Self::new(NotFound, "unknown_execution", error),
-            StoreError::Sealed | StoreError::Retired => Self::new(FailedPrecondition, "sealed", error),
+        let ours = match &error {
+            StoreError::UnknownExecution => Self::new(NotFound, "unknown_execution", &error),
+            StoreError::Sealed | StoreError::Retired => Self::new(FailedPrecondition, "sealed", &error),
             StoreError::WrongSubstreams { missing, missing_count: count @ 1.., .. } => {
                 let more = count.saturating_sub(missing.len() as u64);
                 let more = if more > 0 { format!(" and {more} more") } else { String::new() };
@@ -244,11 +298,12 @@ impl From<StoreError> for Error {
                     format!("these substreams committed, but are past the count: {}", list(unexpected));
                 Self::new(FailedPrecondition, "unexpected_substreams", message)
             }
-            StoreError::Full(_) => Self::new(ResourceExhausted, "store_full", error),
-            StoreError::Unreadable(_) => Self::new(Internal, "store_unreadable", error),
-            StoreError::Invalid(_) => Self::new(Internal, "store_refused", error),
-            _ => Self::new(Unavailable, "store_unavailable", error),
-        }
+            StoreError::Full(_) => Self::new(ResourceExhausted, "store_full", &error),
+            StoreError::Unreadable(_) => Self::new(Internal, "store_unreadable", &error),
+            StoreError::Invalid(_) => Self::new(Internal, "store_refused", &error),
+            _ => Self::new(Unavailable, "store_unavailable", &error),
+        };
+        ours.caused_by(error)
     }
 }
 
@@ -257,11 +312,15 @@ pub(crate) fn list(items: impl IntoIterator<Item = impl fmt::Display>) -> String
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// The end of a message about a mistyped name: the closest known name, if one is close.
-pub(crate) fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+/// The known name that a mistyped one is most like, if it is much like any.
+pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     const LONGEST_TYPO: usize = 256;
     let typed: String = typed.chars().take(LONGEST_TYPO).flat_map(char::to_lowercase).collect();
     let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
-    let closest = scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0));
-    closest.map(|(_, name)| format!("; did you mean `{name}`?")).unwrap_or_default()
+    Some(scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0))?.1)
+}
+
+/// The end of a message about a mistyped name, which is empty unless a known one is close.
+pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    closest(typed, known).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
 }

@@ -21,27 +21,54 @@
 //! # Ok(()) }
 //! ```
 
-mod admission;
-mod aggregate;
-mod args;
-mod batch;
-mod call;
-mod embed;
+// Blank lines part the layers. A module imports only from the layers before its own, and a test sees to that.
 mod error;
-mod execution;
-mod function;
+
+mod batch;
 mod limits;
-mod merge;
+mod recent;
+mod rows;
+
+mod admission;
+mod args;
+mod memory;
 mod meters;
-mod registry;
-mod replies;
-mod runtime;
+
+mod call;
+
+mod function;
 mod scheduler;
+
+mod registry;
+
+mod invocation;
+
+mod handler;
+
+mod supervisor;
+
+mod coordinator;
+
 mod substream;
+
+mod actor;
+
+mod execution;
+
+mod session;
+
+mod runtime;
+
+mod caller;
+mod describe;
+mod turns;
+
+mod embed;
+pub mod front_end;
 pub mod testing;
 
+pub use actor::Replies;
 pub use admission::OpenSubstream;
-pub use aggregate::{Aggregate, Groups};
 #[doc(inline)]
 pub use anabranch_filter as filter;
 pub use anabranch_macros::Args;
@@ -49,28 +76,21 @@ pub use anabranch_store::ExecutionId;
 pub use args::{Any, Args, Column, ColumnType, Constant, Param, Value, Varargs};
 pub use arrow;
 pub use call::{At, Call, CopyFile, OrderBy, Paging, Sample, Secret, SecretKey, SecretLookup, SecretType};
-pub use embed::Rows;
+pub use coordinator::{Status, SubstreamStatus};
+pub use describe::Description;
 pub use error::{Error, ErrorKind, Result};
-pub use execution::{Description, Execution, Status, SubstreamStatus};
+pub use execution::Execution;
 pub use function::{
-    Batches, Bind, Buffering, CacheControl, CacheScope, Cardinality, Context, Example, Function, Kind, Level,
-    Log, Metadata, Monotonicity, Output, RowFn, RowTransform, ScalarFunction, Spool, Stability, State,
-    States, TableFunction, TableInOut, Validators,
+    Aggregate, Batches, Bind, Buffering, CacheControl, CacheScope, Cardinality, Context, Example, Function,
+    Groups, Kind, Level, Log, Metadata, Monotonicity, Output, RowFn, RowTransform, ScalarFunction, Spool,
+    Stability, State, States, TableFunction, TableInOut, Validators,
 };
 pub use futures;
+pub use handler::Reply;
 pub use limits::Limits;
-pub use replies::{Replies, Reply};
+pub use rows::Rows;
 pub use runtime::{Activity, Runtime, RuntimeBuilder};
 pub use substream::Input;
-
-/// The types of the hidden methods, which serve Anabranch's own front ends. Not part of the public API.
-#[doc(hidden)]
-pub mod front_end {
-    pub use crate::aggregate::GroupTable;
-    pub use crate::call::{Columns, Request};
-    pub use crate::execution::{Checkpoint, Negotiation, Turned};
-    pub use crate::scheduler::spawn_nearby;
-}
 
 /// What the code of `#[derive(Args)]` calls. Not part of the public API.
 #[doc(hidden)]

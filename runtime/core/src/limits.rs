@@ -3,8 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use crate::scheduler::Gauge;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind};
 
 const MIB: usize = 1 << 20;
 
@@ -86,29 +85,4 @@ pub(crate) fn exceeded(reason: &str, what: &str, setting: &str, limit: impl Disp
 /// The error for a peer that kept a substream waiting for longer than `setting` allows.
 pub(crate) fn timed_out(reason: &str, what: &str, setting: &str, limit: Duration) -> Error {
     Error::new(ErrorKind::DeadlineExceeded, reason, format!("{what} for {setting} = {limit:?}"))
-}
-
-/// The runtime's one memory budget. It is counted against, and never waited for.
-#[derive(Clone)]
-pub(crate) struct Memory {
-    pub(crate) used: Gauge,
-    budget: usize,
-}
-
-impl Memory {
-    pub(crate) fn new(budget: usize) -> Self {
-        Self { used: Gauge::default(), budget }
-    }
-
-    pub(crate) fn is_spent(&self) -> bool {
-        self.used.get() > self.budget
-    }
-
-    pub(crate) fn check(&self, what: &str) -> Result<()> {
-        if self.is_spent() {
-            Err(exceeded("memory_exhausted", what, "memory_budget", self.budget))
-        } else {
-            Ok(())
-        }
-    }
 }

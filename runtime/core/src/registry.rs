@@ -85,7 +85,7 @@ impl Registry {
     }
 }
 
-/// DuckDB would silently keep only the first of two formats with one name.
+/// A COPY statement names only its format, so that must name one function.
 fn check_copy_formats<'a>(functions: impl Iterator<Item = &'a Function>) -> Result<()> {
     let mut owners = BTreeMap::new();
     for function in functions {

@@ -1,20 +1,23 @@
 //! The runtime: registered functions, a store, and the tasks that run for them.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anabranch_store::{MemoryStore, Store};
+use anabranch_store::Store;
 use arrow::datatypes::SchemaRef;
 use futures::Stream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::admission::{Counted, Progress, Roster};
-use crate::execution::LiveExecutions;
-use crate::limits::Memory;
+use crate::admission::{Counted, Roster};
+use crate::coordinator::Stores;
+use crate::execution::Executions;
+use crate::invocation::Services;
+use crate::memory::Memory;
 use crate::registry::Registry;
-use crate::scheduler::{Seats, Strand, Watchdog};
+use crate::scheduler::{Seats, Watchdog};
+use crate::session::Sessions;
 use crate::{Call, Error, Execution, ExecutionId, Function, Input, Limits, OpenSubstream, Replies, Result};
 
 /// Runs registered functions, on the tokio runtime of whoever calls it. Clones share everything.
@@ -22,25 +25,12 @@ use crate::{Call, Error, Execution, ExecutionId, Function, Input, Limits, OpenSu
 /// [`call`](Self::call) and [`fan_out`](Self::fan_out) take and give plain batches. A front end, or a caller
 /// that retries partitions by itself, uses [`exchange`](Self::exchange) and [`open`](Self::open).
 #[derive(Clone)]
-pub struct Runtime(pub(crate) Arc<Services>);
+pub struct Runtime(pub(crate) Arc<Parts>);
 
-/// What all executions share.
-pub(crate) struct Services {
-    pub(crate) registry: Registry,
-    pub(crate) limits: Limits,
-    pub(crate) store: Arc<dyn Store>,
-    /// Stands in for the store where nobody could come back to an execution.
-    pub(crate) scratch: Arc<dyn Store>,
-    pub(crate) live: LiveExecutions,
-    pub(crate) substreams: Arc<Roster<Progress>>,
-    pub(crate) ephemeral_executions: Arc<Roster<()>>,
-    pub(crate) memory: Memory,
-    pub(crate) tasks: TaskTracker,
-    pub(crate) shutdown: CancellationToken,
-    /// Whether each handler call is first made in vain, for a [check](crate::testing::Check).
-    pub(crate) rehearses_restarts: bool,
-    watchdog: Option<Arc<Watchdog>>,
-    _sweeper: AbortOnDropHandle<()>,
+pub(crate) struct Parts {
+    pub(crate) executions: Arc<Executions>,
+    pub(crate) sessions: Arc<Sessions>,
+    _sweeper: AbortOnDropHandle<Option<()>>,
 }
 
 /// What a runtime is doing at one moment.
@@ -67,17 +57,17 @@ impl Runtime {
 
     /// Every function, sorted by name.
     pub fn functions(&self) -> impl Iterator<Item = &Function> {
-        self.0.registry.entries().flat_map(|entry| &entry.overloads)
+        self.services().registry.entries().flat_map(|entry| &entry.overloads)
     }
 
     /// The overloads of one name, of which there is at least one.
     pub fn function(&self, name: &str) -> Result<&[Function]> {
-        self.0.registry.get(name).map(|entry| &entry.overloads[..])
+        self.services().registry.get(name).map(|entry| &entry.overloads[..])
     }
 
     /// The limits in force.
     pub fn limits(&self) -> &Limits {
-        &self.0.limits
+        &self.services().limits
     }
 
     /// Runs one call on one substream, whose mailbox is `inputs`.
@@ -90,7 +80,7 @@ impl Runtime {
         input_schema: SchemaRef,
         inputs: impl Stream<Item = Result<Input>> + Send + 'static,
     ) -> Result<Replies> {
-        Execution::exchange(&self.0, call, input_schema, Box::pin(inputs)).await
+        self.0.executions.exchange(call, input_schema, Box::pin(inputs)).await
     }
 
     /// Runs a table function on one substream, which reads all its pieces in order.
@@ -102,44 +92,28 @@ impl Runtime {
         call: Call,
         inputs: impl Stream<Item = Result<Input>> + Send + 'static,
     ) -> Result<Replies> {
-        self.open_scan(call).await?.substream(0, None, inputs).await
-    }
-
-    pub(crate) async fn open_scan(&self, call: Call) -> Result<Execution> {
-        self.0.registry.get(call.function())?.function().expect_input(false)?;
-        self.open(call.ephemeral()).await
+        self.function(call.function())?[0].expect_input(false)?;
+        self.open(call.ephemeral()).await?.substream(0, None, inputs).await
     }
 
     /// Opens an execution to fan out over substreams. It is kept in the store unless the call is
     /// [ephemeral](Call::ephemeral). A table function plans its pieces now.
     pub async fn open(&self, call: Call) -> Result<Execution> {
-        Execution::open(&self.0, call).await
+        self.0.executions.open(call).await
     }
 
     /// Finds an execution that `principal` opened, in this process or in another one with the same store.
     pub async fn execution(&self, id: ExecutionId, principal: &str) -> Result<Execution> {
-        Execution::find(&self.0, id, principal).await
-    }
-
-    /// Runs a connection until all its work has ended. Its actors, and what else it [spawns nearby](crate::front_end::spawn_nearby), share
-    /// its thread while their work is light.
-    #[doc(hidden)]
-    pub fn on_strand<F>(&self, connection: F) -> impl Future<Output = F::Output> + Send + use<F>
-    where
-        F: Future<Output: Send> + Send + 'static,
-    {
-        let strand = Strand::new();
-        self.0.watchdog.iter().for_each(|watchdog| watchdog.watch(&strand));
-        strand.lead(connection)
+        self.0.executions.find(id, principal).await
     }
 
     /// What it is doing at the moment.
     pub fn activity(&self) -> Activity {
-        let workers = || self.0.registry.entries().map(|entry| &entry.workers);
+        let workers = || self.services().registry.entries().map(|entry| &entry.workers);
         Activity {
-            substreams: self.0.substreams.len(),
-            memory_bytes: self.0.memory.used.get(),
-            tasks: self.0.tasks.len(),
+            substreams: self.services().substreams.len(),
+            memory_bytes: self.services().memory.used.get(),
+            tasks: self.services().tasks.len(),
             running_calls: workers().map(|workers| workers.running.get()).sum(),
             overdue_calls: workers().map(|workers| workers.overdue.get()).sum(),
         }
@@ -147,14 +121,15 @@ impl Runtime {
 
     /// The substreams that are open in this process, by execution and then by number.
     pub fn open_substreams(&self) -> Vec<OpenSubstream> {
-        let mut open: Vec<_> = self.0.substreams.items().iter().map(|progress| progress.report()).collect();
+        let mut open: Vec<_> =
+            self.services().substreams.items().iter().map(|progress| progress.report()).collect();
         open.sort_by_key(|substream| (substream.execution, substream.id));
         open
     }
 
     /// The functions whose every worker is stuck in an overdue call, so that no call to them can run.
     pub fn stuck_functions(&self) -> impl Iterator<Item = &str> {
-        self.0
+        self.services()
             .registry
             .entries()
             .filter(|entry| entry.workers.are_stuck())
@@ -163,21 +138,25 @@ impl Runtime {
 
     /// How many executions the store holds. This also shows whether the store answers.
     pub async fn stored_executions(&self) -> Result<u64> {
-        Ok(self.0.store.count("").await?.all)
+        self.0.executions.stores.count().await
     }
 
     /// Completes, with the error that calls then get, once [`shutdown`](Self::shutdown) has been called.
     pub async fn stopped(&self) -> Error {
-        self.0.shutdown.cancelled().await;
+        self.services().shutdown.cancelled().await;
         Error::shutting_down("the runtime is shutting down")
     }
 
     /// Fails all open and later calls with `shutting_down`, and waits for the runtime's tasks to end.
     /// Commits that were acknowledged stay in the store.
     pub async fn shutdown(&self) {
-        self.0.shutdown.cancel();
-        self.0.tasks.close();
-        self.0.tasks.wait().await;
+        self.services().shutdown.cancel();
+        self.services().tasks.close();
+        self.services().tasks.wait().await;
+    }
+
+    pub(crate) fn services(&self) -> &Arc<Services> {
+        &self.0.executions.services
     }
 }
 
@@ -236,27 +215,24 @@ impl RuntimeBuilder {
         let tokio = tokio::runtime::Handle::try_current().map_err(Error::invalid)?;
         let seats = Seats::of(&tokio);
         let registry = Registry::new(self.functions, &seats)?;
-        let memory = Memory::new(self.limits.memory_budget);
-        let in_memory = || Arc::new(MemoryStore::spilling_past(self.limits.spill_threshold()));
-        let (scratch, store) = (in_memory(), self.store.unwrap_or_else(|| in_memory()));
-        let shutdown = CancellationToken::new();
-        let sweeping =
-            shutdown.clone().run_until_cancelled_owned(sweep(store.clone(), self.limits.execution_lease));
-        Ok(Runtime(Arc::new(Services {
+        let (stores, shutdown) = (Stores::new(self.store, &self.limits), CancellationToken::new());
+        let lease = self.limits.execution_lease;
+        let services = Services {
             registry,
-            limits: self.limits,
-            store,
-            scratch,
-            live: LiveExecutions::default(),
             substreams: Roster::new(Counted::Substreams),
             ephemeral_executions: Roster::new(Counted::Executions),
-            memory,
+            memory: Memory::new(self.limits.memory_budget),
+            limits: self.limits,
             tasks: TaskTracker::new(),
-            shutdown,
+            shutdown: shutdown.clone(),
             rehearses_restarts: self.rehearses_restarts,
             watchdog: Watchdog::start(&tokio, seats),
-            _sweeper: AbortOnDropHandle::new(tokio.spawn(async { sweeping.await.unwrap_or(()) })),
-        })))
+        };
+        let executions = Executions::new(services, stores.clone());
+        let sessions = Arc::new(Sessions::new(executions.clone()));
+        let sweeper =
+            tokio.spawn(shutdown.run_until_cancelled_owned(sweep(stores, Arc::downgrade(&sessions), lease)));
+        Ok(Runtime(Arc::new(Parts { executions, sessions, _sweeper: AbortOnDropHandle::new(sweeper) })))
     }
 }
 
@@ -266,14 +242,11 @@ impl fmt::Debug for RuntimeBuilder {
     }
 }
 
-/// Deletes the executions that their callers abandoned.
-async fn sweep(store: Arc<dyn Store>, lease: Duration) {
+/// Ends the executions and the sessions whose lease has run out.
+async fn sweep(stores: Stores, sessions: Weak<Sessions>, lease: Duration) {
     loop {
         tokio::time::sleep((lease / 2).min(Duration::from_secs(60))).await;
-        match store.expire().await {
-            Ok(0) => {}
-            Ok(executions) => tracing::info!(executions, "expired idle executions"),
-            Err(error) => tracing::warn!(%error, "could not expire idle executions"),
-        }
+        sessions.upgrade().inspect(|sessions| sessions.expire(lease));
+        stores.expire().await;
     }
 }

@@ -7,8 +7,9 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use futures::future::try_join_all;
-use futures::{TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 
+use crate::caller::start_each;
 use crate::{Call, Error, ErrorKind, Function, Input, Kind, Reply, Result, Runtime};
 
 type Agree = Box<dyn Fn(&RecordBatch, &RecordBatch) -> bool + Send + Sync>;
@@ -147,22 +148,24 @@ impl Check {
             return Ok(Outcome { rows, parents: Vec::new() });
         };
         let execution = runtime.open(self.call.clone()).await?;
-        let substream = async |id: usize| {
-            let ranges = run.partition(input.num_rows(), id);
+        let partitions: Vec<_> = (0..run.substreams).map(|id| run.partition(input.num_rows(), id)).collect();
+        let mailbox = |ranges: &Vec<Range<usize>>| {
             let batches: Vec<_> = ranges.iter().map(|rows| Ok(input.slice(rows.start, rows.len()))).collect();
-            let inputs = Input::from_batches(stream::iter(batches));
-            let replies = execution.substream(id as u64, Some(input.schema()), inputs).await?;
-            let (schema, replies) = (replies.schema().clone(), replies.try_collect::<Vec<_>>().await?);
-            let parents = match self.function.kind() {
-                Kind::RowTransform => replies.iter().flat_map(|reply| parents(reply, &ranges)).collect(),
-                _ => Vec::new(),
-            };
-            Ok::<_, Error>((concat_batches(&schema, replies.iter().map(|reply| &reply.batch))?, parents))
+            Input::from_batches(stream::iter(batches)).boxed()
         };
-        let (mut rows, parents): (Vec<_>, Vec<_>) =
-            try_join_all((0..run.substreams).map(substream)).await?.into_iter().unzip();
+        let started =
+            start_each(&execution, Some(input.schema()), partitions.iter().map(mailbox).collect()).await?;
+        let answers: Vec<Vec<_>> =
+            try_join_all(started.into_iter().map(|pages| pages.replies.try_collect())).await?;
+        let (mut rows, mut parent_rows) = (Vec::new(), Vec::new());
+        for (replies, ranges) in answers.iter().zip(&partitions) {
+            rows.extend(replies.iter().map(|reply| reply.batch.clone()));
+            if self.function.kind() == Kind::RowTransform {
+                parent_rows.extend(replies.iter().flat_map(|reply| parents(reply, ranges)));
+            }
+        }
         rows.push(execution.finalize(run.substreams as u64).await?.into_rows().concat().await?);
-        Ok(Outcome { rows: concat_batches(rows[0].schema_ref(), &rows)?, parents: parents.concat() })
+        Ok(Outcome { rows: concat_batches(rows[0].schema_ref(), &rows)?, parents: parent_rows })
     }
 }
 

@@ -31,13 +31,13 @@ mod call;
 mod client;
 mod log;
 mod native;
-mod net;
 mod service;
 mod udf;
 mod wire;
 
 pub use activity::OpenSubstream;
+#[doc(inline)]
+pub use anabranch_net::{Listener, Peer, ServerTls};
 pub use client::{Client, ClientBuilder, Execution, FunctionInfo, ParamInfo, Replies, Reply};
-pub use net::{Listener, Peer, ServerTls, Socket};
 pub use service::{FlightService, serve};
 pub use tonic;

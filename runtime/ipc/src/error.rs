@@ -8,7 +8,7 @@ use arrow::error::ArrowError;
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The data is not valid Arrow, or comes out of turn.
+    /// The data is not valid Arrow, or comes out of order.
     #[error("{0}")]
     Invalid(String),
     /// The data may be valid, but is larger than the decoder accepts.

@@ -108,6 +108,14 @@ impl Message {
         builder.finish(message, None);
         Ok(Self::new(builder.finished_data().to_vec(), self.body))
     }
+
+    /// Writes the message as a stream holds it.
+    pub fn append_to(&self, out: &mut Vec<u8>) {
+        out.reserve(self.prefix().len() + self.header().len() + self.body_len());
+        out.extend_from_slice(&self.prefix());
+        out.extend_from_slice(self.header());
+        self.body().iter().for_each(|piece| out.extend_from_slice(piece));
+    }
 }
 
 /// Parses a header that we wrote ourselves.

@@ -42,16 +42,11 @@ pub fn write_stream<'a>(
     batches: impl IntoIterator<Item = &'a RecordBatch>,
 ) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
-    let mut write = |message: &Message| {
-        bytes.extend_from_slice(&message.prefix());
-        bytes.extend_from_slice(message.header());
-        message.body().iter().for_each(|piece| bytes.extend_from_slice(piece));
-    };
     let (mut encoder, schema) = Encoder::new(schema)?;
-    write(&schema);
+    schema.append_to(&mut bytes);
     for batch in batches {
         let (dictionaries, batch) = encoder.encode(batch)?;
-        dictionaries.iter().chain([&batch]).for_each(&mut write);
+        dictionaries.iter().chain([&batch]).for_each(|message| message.append_to(&mut bytes));
     }
     bytes.extend_from_slice(&Message::END_OF_STREAM);
     Ok(bytes)

@@ -25,6 +25,8 @@
 #[cfg(feature = "cli")]
 mod cli;
 
+#[doc(hidden)]
+pub use anabranch_core::front_end;
 pub use anabranch_core::*;
 #[cfg(feature = "flight")]
 #[doc(inline)]

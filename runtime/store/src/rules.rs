@@ -61,7 +61,7 @@ pub(crate) fn already_enqueued() -> Error {
 }
 
 /// A later attempt stops at its first empty claim, so it would never reach a piece that was taken past a gap.
-pub(crate) fn claim_out_of_turn(substream: u64, nth: u64) -> Error {
+pub(crate) fn claim_out_of_order(substream: u64, nth: u64) -> Error {
     Error::Invalid(format!("substream {substream} made claim {nth} before the ones that precede it"))
 }
 

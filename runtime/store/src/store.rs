@@ -20,7 +20,7 @@ use crate::{
 ///
 /// A refusal changes nothing. Reading a chunk that is not there, or naming one in a commit or a recording,
 /// gives [`Error::Unreadable`](crate::Error::Unreadable). An id that is taken, an attempt that was never
-/// begun, a number past `i64::MAX`, a second queue, a claim out of turn and a recording before the seal give
+/// begun, a number past `i64::MAX`, a second queue, a claim out of order and a recording before the seal give
 /// [`Error::Invalid`](crate::Error::Invalid).
 #[async_trait]
 pub trait Store: Send + Sync + 'static {

@@ -1,12 +1,15 @@
-//! What Arrow's values mean, for every crate that converts or compares them.
+//! What Arrow's types and values mean, for every crate that converts or compares them.
 
 mod extension;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Float16Type, Float32Type, Float64Type};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Float16Type, Float32Type, Float64Type, Schema, SchemaRef, TimeUnit,
+};
 use arrow::error::Result;
 pub use extension::{Extension, children, has_type, with_children};
 
@@ -44,5 +47,39 @@ pub fn canonical_floats(array: ArrayRef) -> ArrayRef {
         DataType::Float32 => canonical!(Float32Type, f32::NAN.abs(), 0.0),
         DataType::Float64 => canonical!(Float64Type, f64::NAN.abs(), 0.0),
         _ => array,
+    }
+}
+
+/// Like `RecordBatch::try_new`, but a batch without columns keeps its rows.
+pub fn assemble(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(schema.clone(), columns, &options)
+}
+
+/// Where each name is, unless it is there more than once. To search for each of many would take quadratic time.
+pub fn places(schema: &Schema) -> HashMap<&str, Option<usize>> {
+    let mut places = HashMap::with_capacity(schema.fields().len());
+    for (index, field) in schema.fields().iter().enumerate() {
+        places.entry(field.name().as_str()).and_modify(|place| *place = None).or_insert(Some(index));
+    }
+    places
+}
+
+/// The type without its dictionary or runs.
+pub fn values_of(data_type: &DataType) -> &DataType {
+    match data_type {
+        DataType::Dictionary(_, values) => values_of(values),
+        DataType::RunEndEncoded(_, values) => values_of(values.data_type()),
+        plain => plain,
+    }
+}
+
+/// How many of a unit make a second.
+pub fn per_second(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1_000,
+        TimeUnit::Microsecond => 1_000_000,
+        TimeUnit::Nanosecond => 1_000_000_000,
     }
 }

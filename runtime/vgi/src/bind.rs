@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::front_end::Negotiation;
+use anabranch_core::front_end::{Negotiation, negotiate};
 use anabranch_core::{At, Call, CopyFile, Function, Result, Runtime, Secret, SecretLookup, Value};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
@@ -87,6 +87,8 @@ fn read_secret(name: &str, fields: &Record) -> Result<Secret> {
 fn read_copy(request: &Record) -> Result<Option<CopyFile>> {
     let Some(copy) = request.child("copy_from")?.or(request.child("copy_to")?) else { return Ok(None) };
     let (format, path) = (copy.required(Record::text, "format")?, copy.required(Record::text, "file_path")?);
+    // DuckDB puts the catalog's alias in front.
+    let format = format.rsplit('.').next().unwrap_or_default();
     Ok(Some(match copy.schema("expected_schema")? {
         Some(schema) => CopyFile::reading(format, path, schema),
         None => CopyFile::writing(format, path),
@@ -97,7 +99,7 @@ pub(crate) async fn bind(runtime: &Runtime, request: &Record, principal: &str) -
     let Bind { call, input_schema, .. } = Bind::parse(runtime, request, principal)?;
     let outcome = match request.get("resolved_secrets_provided")? {
         Some(true) => Negotiation::Bound(runtime.describe(call, input_schema).await?),
-        _ => runtime.negotiate(call, input_schema).await?,
+        _ => negotiate(runtime, call, input_schema).await?,
     };
     let (schema, lookups) = match outcome {
         Negotiation::Bound(description) => (description.schema, Vec::new()),

@@ -2,12 +2,11 @@
 
 use anabranch_core::filter::Filter;
 use anabranch_core::{Call, ExecutionId, Function, Kind, OrderBy, Paging, Result, Runtime, Sample};
-use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use bytes::Bytes;
 
 use crate::bind::Bind;
-use crate::wire::{Record, Row, Version, bad_request, schema_changed};
+use crate::wire::{Record, Row, StreamWriter, Version, bad_request, schema_changed};
 
 /// What an init reply says when nothing limits the streams.
 const ANY_NUMBER_OF_STREAMS: usize = 99_999;
@@ -75,6 +74,11 @@ impl Init {
         Ok(Self { call, function, role, execution, substream, opaque_data, expected })
     }
 
+    /// Of the rows that come on the stream itself, where others have ticks.
+    pub(crate) fn input_schema(&self) -> Option<&SchemaRef> {
+        if let Role::Exchange(input) | Role::Input(input) = &self.role { Some(input) } else { None }
+    }
+
     pub(crate) fn joined(&self) -> Result<ExecutionId> {
         self.execution.ok_or_else(|| bad_request("a finalize needs an execution_id"))
     }
@@ -89,14 +93,16 @@ impl Init {
         Ok(())
     }
 
-    /// The reply's header. `streams` is a scan's own limit; other calls take turns however many streams there are.
-    pub(crate) fn header(&self, execution: ExecutionId, streams: Option<usize>) -> Result<RecordBatch> {
+    /// The header stream of the reply. `streams` is a scan's own limit; other calls wait for a permit.
+    pub(crate) fn header(&self, execution: ExecutionId, streams: Option<usize>) -> Result<Vec<u8>> {
         let streams = streams.or(self.function.max_workers()).unwrap_or(ANY_NUMBER_OF_STREAMS);
-        Row::new()
+        let header = Row::new()
             .with("execution_id", &execution.as_bytes()[..])
             .maybe("opaque_data", DataType::Binary, self.opaque_data.clone())
             .with("max_workers", i64::try_from(streams).unwrap_or(i64::MAX))
-            .into_batch()
+            .into_batch()?;
+        let mut out = Vec::new();
+        StreamWriter::whole(&header, &[], &mut out).map(|()| out)
     }
 }
 

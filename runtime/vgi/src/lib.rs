@@ -16,12 +16,12 @@ mod aggregate;
 mod bind;
 mod catalog;
 mod connection;
-mod held;
 mod http;
 mod init;
 mod listen;
 mod relay;
 mod service;
+mod stream;
 mod unary;
 mod wire;
 

@@ -5,21 +5,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::{Error, ExecutionId, Result, Runtime};
-use arrow::datatypes::SchemaRef;
-use futures::future::join;
+use anabranch_core::front_end::{FanOut, Sessions, sessions};
+use anabranch_core::{ExecutionId, Result, Runtime};
+use anabranch_net::Authenticate;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use tokio_util::task::AbortOnDropHandle;
-
 use crate::connection::Connection;
-use crate::held::{Executions, FanOut, Held};
-use crate::http::{RecentCalls, Sealer};
-use crate::init::Init;
+use crate::http::{OpenCalls, Tokens};
 
-type Authenticate = Box<dyn Fn(Option<&str>) -> Result<String> + Send + Sync>;
-
-/// Serves a runtime to VGI clients. Clones share their executions, which span connections and transports.
+/// Serves a runtime to VGI clients. Its executions span connections and transports.
 #[derive(Clone)]
 pub struct VgiService(pub(crate) Arc<Service>);
 
@@ -27,16 +21,15 @@ pub(crate) struct Service {
     pub(crate) runtime: Runtime,
     pub(crate) catalog: String,
     pub(crate) max_message_bytes: usize,
-    pub(crate) executions: Arc<Executions>,
-    pub(crate) sealer: Sealer,
-    pub(crate) recent_calls: Arc<RecentCalls>,
+    pub(crate) tokens: Tokens,
+    pub(crate) open_calls: OpenCalls,
     pub(crate) unsequenced_over_http: bool,
     pub(crate) authenticate: Option<Authenticate>,
-    _expiry: AbortOnDropHandle<((), ())>,
 }
 
 /// The service, as one caller sees it.
-pub(crate) struct Session {
+#[derive(Clone)]
+pub(crate) struct Responder {
     pub(crate) service: Arc<Service>,
     pub(crate) principal: String,
 }
@@ -65,7 +58,7 @@ impl VgiService {
         socket: impl AsyncRead + AsyncWrite + Unpin,
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
-        Connection::new(Session { service: self.0.clone(), principal: String::new() }, socket)
+        Connection::new(Responder { service: self.0.clone(), principal: String::new() }, socket)
             .serve(shutdown)
             .await
     }
@@ -100,7 +93,7 @@ impl VgiServiceBuilder {
         Self { max_message_bytes, ..self }
     }
 
-    /// The secret that seals HTTP cursors: at least 32 bytes that cannot be guessed. A stream can go on in any
+    /// The secret that encrypts HTTP cursors: at least 32 bytes that cannot be guessed. A stream can go on in any
     /// process that has the same key and store. By default the key is random, and ends with the process.
     pub fn cursor_key(self, key: impl Into<Vec<u8>>) -> Self {
         Self { cursor_key: Some(key.into()), ..self }
@@ -122,38 +115,22 @@ impl VgiServiceBuilder {
         self,
         check: impl Fn(Option<&str>) -> Result<String> + Send + Sync + 'static,
     ) -> Self {
-        Self { authenticate: Some(Box::new(check)), ..self }
+        Self { authenticate: Some(Arc::new(check)), ..self }
     }
 
     /// Starts the service. Call it within a tokio runtime.
     pub fn build(self) -> Result<VgiService> {
-        let Self {
-            runtime,
-            catalog,
-            max_message_bytes,
-            cursor_key,
-            cursor_lifetime,
-            unsequenced_over_http,
-            authenticate,
-        } = self;
-        let sealer = Sealer::new(cursor_key.as_deref(), cursor_lifetime)?;
-        let executions = Arc::<Executions>::default();
-        let recent_calls = Arc::<RecentCalls>::default();
-        let lease = runtime.limits().execution_lease;
-        let expiry = join(executions.clone().expire_idle(lease), recent_calls.clone().forget_idle());
-        let _expiry = AbortOnDropHandle::new(
-            tokio::runtime::Handle::try_current().map_err(Error::invalid)?.spawn(expiry),
-        );
+        let Self { runtime, catalog, max_message_bytes, unsequenced_over_http, authenticate, .. } = self;
+        let tokens = Tokens::new(self.cursor_key.as_deref(), self.cursor_lifetime)?;
+        let open_calls = OpenCalls::start()?;
         let service = Service {
             runtime,
             catalog,
             max_message_bytes,
-            executions,
-            sealer,
-            recent_calls,
+            tokens,
+            open_calls,
             unsequenced_over_http,
             authenticate,
-            _expiry,
         };
         Ok(VgiService(Arc::new(service)))
     }
@@ -165,26 +142,12 @@ impl fmt::Debug for VgiServiceBuilder {
     }
 }
 
-impl Session {
-    /// Opens an execution that this process holds, or joins one.
-    pub(crate) async fn fan_out(&self, init: &Init, input_schema: &SchemaRef) -> Result<Arc<FanOut>> {
-        if let Some(id) = init.execution {
-            return self.service.executions.fan_out(&self.principal, id);
-        }
-        let fan_out = FanOut::open(&self.service.runtime, init.call.clone(), input_schema.clone()).await?;
-        self.service.executions.hold(&self.principal, fan_out.id(), Held::FanOut(fan_out.clone()));
-        Ok(fan_out)
+impl Responder {
+    pub(crate) fn sessions(&self) -> &Sessions {
+        sessions(&self.service.runtime)
     }
-}
 
-/// A substream number that no other stream has, in any process.
-pub(crate) fn mint_substream() -> u64 {
-    substream_named(ExecutionId::random().as_bytes())
-}
-
-/// The number that stands for a client's name of a substream.
-pub(crate) fn substream_named(name: &[u8]) -> u64 {
-    use sha2::{Digest, Sha256};
-    Sha256::digest(name).iter().take(size_of::<u64>()).fold(0, |number, byte| number << 8 | u64::from(*byte))
-        >> 1
+    pub(crate) fn fan_out(&self, id: ExecutionId) -> Result<Arc<FanOut>> {
+        self.sessions().find(&self.principal, id)
+    }
 }

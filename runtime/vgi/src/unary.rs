@@ -7,11 +7,11 @@ use futures::TryStreamExt;
 use crate::aggregate::is_change;
 use crate::bind;
 use crate::catalog::{Catalog, not_implemented};
-use crate::service::Session;
+use crate::service::Responder;
 use crate::wire::record::{empty_list, list};
-use crate::wire::{Record, Request, Row, StreamWriter};
+use crate::wire::{Record, Request, Row, StreamWriter, repeated_request};
 
-impl Session {
+impl Responder {
     /// The whole reply stream.
     pub(crate) async fn unary(&self, request: &Request) -> Result<Vec<u8>> {
         let (runtime, principal) = (&self.service.runtime, self.principal.as_str());
@@ -31,7 +31,7 @@ impl Session {
             "table_buffering_process" => result(self.buffer(request, &mut logs).await?)?,
             "table_buffering_combine" => result(self.combine_buffered(&request.record()?, &mut logs).await?)?,
             "table_buffering_destructor" => {
-                self.service.executions.release(principal, request.record()?.execution()?);
+                self.sessions().release(principal, request.record()?.execution()?);
                 result(Row::new())?
             }
             "aggregate_bind" => result(self.bind_aggregate(&request.record()?).await?)?,
@@ -54,24 +54,20 @@ impl Session {
     /// The client gets one name for all the states, since finalize drains the whole execution.
     async fn buffer(&self, request: &Request, logs: &mut Vec<Log>) -> Result<Row> {
         let record = request.record()?;
-        let fan_out = self.service.executions.fan_out(&self.principal, record.execution()?)?;
-        match fan_out
-            .check_new(request.fingerprint)
-            .and_then(|()| record.required(Record::batch, "input_batch"))
-        {
-            Ok(batch) => *logs = fan_out.process(batch).await?.logs,
-            Err(error) => {
-                fan_out.spoil(&error).await;
-                return Err(error);
-            }
-        }
+        let fan_out = self.fan_out(record.execution()?)?;
+        let batch = match request.fingerprint {
+            Some(print) if !fan_out.is_new(print.request) => Err(repeated_request()),
+            _ => record.required(Record::batch, "input_batch"),
+        };
+        *logs = fan_out.process(batch).await?;
         Ok(Row::new().with("state_id", &fan_out.id().as_bytes()[..]))
     }
 
     async fn combine_buffered(&self, request: &Record, logs: &mut Vec<Log>) -> Result<Row> {
         let id = request.execution()?;
-        let fan_out = self.service.executions.fan_out(&self.principal, id)?;
-        let to_drain = if fan_out.is_copy {
+        let fan_out = self.fan_out(id)?;
+        // The finalize of a COPY TO writes a file, and has no rows.
+        let to_drain = if fan_out.request().copy.is_some() {
             let mut replies = fan_out.finalize().await?;
             while let Some(reply) = replies.try_next().await? {
                 logs.extend(reply.logs);

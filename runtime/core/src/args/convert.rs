@@ -47,7 +47,7 @@ fn family(data_type: &DataType) -> Family {
 }
 
 /// How a column suits a parameter, if it does. An extension type suits by its meaning, and not by its storage.
-pub(super) fn field_fit(from: &Field, to: &DataType) -> Option<Fit> {
+pub(crate) fn field_fit(from: &Field, to: &DataType) -> Option<Fit> {
     match Extension::of(from) {
         Some(Extension::Bool8) => type_fit(&DataType::Boolean, to),
         Some(extension) if !extension.is_readable_as_stored() => None,

@@ -12,8 +12,8 @@ use crate::{Error, Result};
 /// What a call gave for one parameter.
 #[derive(Clone, Debug)]
 pub struct Supplied {
-    pub(super) name: String,
-    pub(super) items: Vec<Item>,
+    pub(crate) name: String,
+    pub(crate) items: Vec<Item>,
 }
 
 #[derive(Clone, Debug)]
@@ -177,7 +177,7 @@ impl<T: Constant> Constant for Vec<T> {
 }
 
 /// The items of a list.
-pub(super) fn items(list: &Value) -> Result<Vec<Value>> {
+pub(crate) fn items(list: &Value) -> Result<Vec<Value>> {
     let items = match list.data_type() {
         _ if list.is_null() => return Err(Error::invalid("it cannot be NULL")),
         DataType::List(_) => list.0.as_list::<i32>().value(0),

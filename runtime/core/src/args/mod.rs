@@ -2,16 +2,14 @@
 
 mod column;
 pub(crate) mod convert;
-mod field;
-mod param;
-pub(crate) mod resolve;
+pub(crate) mod field;
+pub(crate) mod param;
 mod value;
 
-pub use column::{Any, Column, ColumnType};
-pub use field::{Arg, Constant, Supplied, Varargs, read};
-pub use param::Param;
-pub use value::Value;
-
+pub use self::column::{Any, Column, ColumnType};
+pub use self::field::{Arg, Constant, Supplied, Varargs, read};
+pub use self::param::Param;
+pub use self::value::Value;
 use crate::Result;
 
 /// A function's arguments, as a struct. Derive it, or use `()` for none. It is not for implementing by hand.

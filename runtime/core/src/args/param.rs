@@ -121,7 +121,7 @@ impl Param {
     }
 
     /// How a message names it.
-    pub(super) fn title(&self) -> String {
+    pub(crate) fn title(&self) -> String {
         format!("{} `{}`", if self.setting { "setting" } else { "argument" }, self.name)
     }
 
@@ -129,11 +129,11 @@ impl Param {
         Self { name: name.to_owned(), data_type, column: true, ..Self::default() }
     }
 
-    pub(super) fn constant(name: &str, data_type: Option<DataType>, nullable: bool) -> Self {
+    pub(crate) fn constant(name: &str, data_type: Option<DataType>, nullable: bool) -> Self {
         Self { name: name.to_owned(), data_type, nullable, ..Self::default() }
     }
 
-    pub(super) fn repeated(self) -> Self {
+    pub(crate) fn repeated(self) -> Self {
         Self { varargs: true, ..self }
     }
 
@@ -167,7 +167,7 @@ impl Param {
     }
 
     /// Converts a constant to the declared type, and checks it against the constraints.
-    pub(super) fn admit(&self, given: &Value) -> Result<Value> {
+    pub(crate) fn admit(&self, given: &Value) -> Result<Value> {
         let refuse = |rule: String| Err(Error::invalid(format!("{} {rule}", self.title())));
         if given.is_null() {
             return if self.nullable { Ok(given.clone()) } else { refuse("cannot be NULL".into()) };
@@ -194,7 +194,7 @@ impl Param {
 
     /// Checks the type that a caller brought for an ANY parameter. A test sees no extension type, so a
     /// column that means something else than its storage must not pass for that.
-    pub(super) fn admit_type(&self, data_type: &DataType, extension: Option<Extension>) -> Result<()> {
+    pub(crate) fn admit_type(&self, data_type: &DataType, extension: Option<Extension>) -> Result<()> {
         let is_as_stored = data_type.is_nested() || extension.is_none_or(Extension::is_readable_as_stored);
         let passes = |test: TypeTest| match extension {
             Some(Extension::Bool8) => test(data_type) && test(&DataType::Boolean),
@@ -220,7 +220,7 @@ impl Param {
 }
 
 /// How a message names a caller's type.
-pub(super) fn type_name(storage: &DataType, extension: Option<Extension>) -> String {
+pub(crate) fn type_name(storage: &DataType, extension: Option<Extension>) -> String {
     extension.map_or_else(|| storage.to_string(), |extension| format!("{extension} (stored as {storage})"))
 }
 

@@ -9,11 +9,10 @@ use std::sync::Arc;
 
 use anabranch_filter::Filter;
 
-pub use hints::{At, CopyFile, OrderBy, Sample};
-pub use request::{Columns, Paging, Request};
-pub(crate) use secret::Secrets;
-pub use secret::{Secret, SecretKey, SecretLookup, SecretType};
-
+pub use self::hints::{At, CopyFile, OrderBy, Sample};
+pub use self::request::{Columns, Paging, Request};
+pub(crate) use self::secret::Secrets;
+pub use self::secret::{Secret, SecretKey, SecretLookup, SecretType};
 use crate::Value;
 
 /// A function's name, its arguments, and how the caller wants the answer.
@@ -142,12 +141,6 @@ impl Call {
     /// The function's name.
     pub fn function(&self) -> &str {
         &self.request.function
-    }
-
-    /// All that it asks for.
-    #[doc(hidden)]
-    pub fn request(&self) -> &Request {
-        &self.request
     }
 
     /// The secrets that it lends.

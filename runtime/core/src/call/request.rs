@@ -7,9 +7,9 @@ use arrow::datatypes::Schema;
 
 use crate::batch::{find_column, places};
 use crate::error::{list, suggestion};
-use crate::{At, CopyFile, Error, Function, Kind, OrderBy, Result, Sample, Value};
+use crate::{At, CopyFile, Error, OrderBy, Result, Sample, Value};
 
-/// What a [`Call`](crate::Call) asks for, for a client that sends it on. Its methods explain the fields.
+/// What a [`Call`](crate::Call) asks for, for a front end that looks at it or sends it on.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each field is the `Call` method of the same name")]
@@ -50,40 +50,6 @@ pub enum Paging {
     OnRequest,
     /// Each input batch gets exactly one reply, with its pages joined. A scan is read as on request.
     Joined,
-}
-
-impl Request {
-    /// Refuses what the function cannot honour, because ignoring it would give other rows than were asked for.
-    pub(crate) fn check_against(&self, function: &Function) -> Result<()> {
-        let (kind, metadata) = (function.kind(), function.metadata());
-        let is_its_copy = |copy: &CopyFile| {
-            // DuckDB puts the catalog's alias in front.
-            copy.format.rsplit('.').next() == metadata.copy_format.as_deref()
-                && copy.expected_schema.is_some() == (kind == Kind::Table)
-        };
-        let rules = [
-            (self.parent_row && kind != Kind::RowTransform, "only a row transform has parent rows"),
-            (
-                !self.group_by.is_empty() && kind != Kind::Aggregate,
-                "only an aggregate takes columns to group by",
-            ),
-            (
-                self.filter.is_some() && kind == Kind::Scalar,
-                "a scalar answers row for row, and so takes no filters",
-            ),
-            (
-                self.sample.is_some_and(|sample| !(0.0..=100.0).contains(&sample.percentage)),
-                "a sample is from 0 to 100 percent",
-            ),
-            (self.sample.is_some() && !metadata.sampling, "it cannot take a sample"),
-            (self.at.is_some() && !metadata.time_travel, "it has no history to travel in"),
-            (
-                self.copy.as_ref().is_some_and(|copy| !is_its_copy(copy)),
-                "it is not this COPY format in this direction",
-            ),
-        ];
-        rules.iter().find(|(broken, _)| *broken).map_or(Ok(()), |(_, rule)| Err(Error::invalid(rule)))
-    }
 }
 
 impl Columns {

@@ -96,6 +96,8 @@ impl RequestV1 {
     fn into_request(self) -> Result<Request> {
         let copy = self.copy.map(|(format, path, schema)| {
             let schema = schema.map(|bytes| batch::decode(&bytes).map(|(schema, _)| schema)).transpose();
+            // Format 1 can hold a name that is still qualified by its catalog.
+            let format = format.rsplit('.').next().unwrap_or_default().to_owned();
             schema.map(|expected_schema| CopyFile { format, path, expected_schema })
         });
         Ok(Request {
@@ -144,5 +146,11 @@ mod tests {
             \x01\0\0\0\0\0\0\0\x40\x01\x02\x01\x01u\x01v\x01\x01c\x01p\0\x01\x01\x03\x02";
         assert_eq!(call.request.encode().unwrap(), bytes[..]);
         assert_eq!(format!("{:?}", Request::decode(bytes).unwrap()), format!("{:?}", call.request));
+    }
+
+    #[test]
+    fn a_copy_format_loses_the_catalog_that_it_was_stored_with() {
+        let stored = Call::new("f").copy(CopyFile::writing("a.lines", "p")).request.encode().unwrap();
+        assert_eq!(Request::decode(&stored).unwrap().copy, Some(CopyFile::writing("lines", "p")));
     }
 }

@@ -5,8 +5,7 @@ use std::future::ready;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 
-use super::erased::Action;
-use super::kernel::Kernel;
+use super::kernel::{Action, Kernel};
 use crate::{Args, Batches, Bind, Context, Function, Kind, Output, Result, State, States};
 
 /// A function that answers only at finalize, which sees all the input under every client.

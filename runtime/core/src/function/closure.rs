@@ -150,7 +150,7 @@ impl<T: Outcome, E: Into<Box<dyn std::error::Error + Send + Sync>>> Outcome for 
 
     /// An error of another type is taken to be about the row's data.
     fn into_plain(self) -> Result<Option<T::Plain>> {
-        self.map_err(|error| error.into().downcast().map_or_else(Error::invalid, |ours| *ours))?.into_plain()
+        self.map_err(|error| Error::unboxed(error.into(), Error::invalid))?.into_plain()
     }
 }
 

@@ -61,13 +61,13 @@ pub(crate) struct Scope {
     /// Whether the caller wants each output column, if it wants only some and the function cares.
     pub(crate) projection: Option<Arc<[bool]>>,
     pub(crate) substream: Option<u64>,
-    pub(crate) turn: Turn,
+    pub(crate) steering: Steering,
     pub(crate) logs: Logs,
 }
 
-/// The part of it that can change from call to call.
+/// The part of a scope that can change from call to call.
 #[derive(Clone, Default)]
-pub(crate) struct Turn {
+pub(crate) struct Steering {
     pub(crate) filters: Predicates,
     pub(crate) validators: Option<Arc<Validators>>,
 }
@@ -178,7 +178,7 @@ impl<A> Context<A> {
     ///
     /// The runtime applies them to the output, so a handler uses them only to do less work.
     pub fn filters(&self) -> &Predicates {
-        &self.scope.turn.filters
+        &self.scope.steering.filters
     }
 
     /// Whether the caller or a filter needs this column of the output schema. A function with
@@ -215,7 +215,7 @@ impl<A> Context<A> {
 
     /// What the client knows of its cached answer to this input, or to this scan at its first call.
     pub fn validators(&self) -> Option<&Validators> {
-        self.scope.turn.validators.as_deref()
+        self.scope.steering.validators.as_deref()
     }
 
     /// Sends a message to the caller with this call's output, so a call that fails sends none.

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 
-use super::erased::Definition;
-use super::kernel::Kernel;
+use super::kernel::{Definition, Kernel};
 use crate::error::list;
 use crate::{Args, Metadata, Param};
 

@@ -1,11 +1,20 @@
 //! The one kind of handler that every kind of function becomes, so that all are supervised alike.
+//!
+//! A [`Kernel`] still has the author's types. The other traits hide them: a definition binds, and a bound function
+//! makes handlers.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Schema;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 
-use super::erased::Action;
 use super::optional::absent;
-use crate::{Args, Batches, Bind, Context, Output, Result, State, States};
+use super::{Commits, Environment, Scope, Steering, state};
+use crate::args::Supplied;
+use crate::error::Phase;
+use crate::{Args, Batches, Bind, Context, Error, Output, Result, State, States};
 
 pub(crate) trait Kernel: Send + Sync + 'static {
     type Args: Args;
@@ -31,5 +40,153 @@ pub(crate) trait Kernel: Send + Sync + 'static {
         _: States<Self::State>,
     ) -> impl Future<Output = Result<Batches>> + Send {
         absent()
+    }
+}
+
+pub(crate) trait Definition: Send + Sync {
+    fn bind(
+        self: Arc<Self>,
+        supplied: Vec<Supplied>,
+        environment: Arc<Environment>,
+    ) -> BoxFuture<'static, Result<(Schema, Box<dyn Bound>)>>;
+
+    /// The encoded state of a substream that has seen nothing.
+    fn initial_state(&self) -> Result<Vec<u8>>;
+
+    /// Finds a state that cannot be read back now, and not at the first restart.
+    fn check_state(&self) -> Result<()>;
+}
+
+/// A function together with its arguments.
+pub(crate) trait Bound: Send + Sync {
+    fn plan(&self, scope: Scope) -> BoxFuture<'static, Result<Vec<Bytes>>>;
+
+    fn handler(&self, scope: Scope) -> Box<dyn Handler>;
+
+    fn finalize(&self, scope: Scope, commits: Commits) -> BoxFuture<'static, Result<Batches>>;
+}
+
+/// A bound function together with one substream's state.
+pub(crate) trait Handler: Send {
+    fn call(&mut self, call: HandlerCall) -> BoxFuture<'_, Result<Output>>;
+
+    fn snapshot(&self, buffer: Vec<u8>) -> Result<Vec<u8>>;
+
+    fn restore(&mut self, snapshot: &[u8]) -> Result<()>;
+}
+
+/// All that is needed to make one call of a handler, and to make it again.
+#[derive(Clone)]
+pub(crate) struct HandlerCall {
+    pub(crate) action: Action,
+    pub(crate) steering: Steering,
+}
+
+#[derive(Clone)]
+pub(crate) enum Action {
+    Process(RecordBatch),
+    Resume,
+    /// The next batch of a scan's piece.
+    Next,
+    Cancel,
+    /// Merges an aggregate's source groups into its target groups.
+    Combine(ArrayRef, ArrayRef),
+    /// The values of an aggregate's groups. It leaves the state as it is.
+    Finish(ArrayRef),
+    /// Drops an aggregate's groups up to and including this number.
+    Forget(i64),
+}
+
+impl Action {
+    pub(crate) fn phase(&self) -> Phase {
+        match self {
+            Self::Process(_) => Phase::Process,
+            Self::Resume => Phase::Resume,
+            Self::Next => Phase::Next,
+            Self::Cancel => Phase::Cancel,
+            Self::Combine(..) => Phase::Combine,
+            Self::Finish(_) | Self::Forget(_) => Phase::Finalize,
+        }
+    }
+
+    /// About how many bytes it holds.
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::Process(input) => crate::batch::weight(input),
+            Self::Combine(sources, _) => crate::batch::LEAST_WEIGHT + 2 * size_of::<i64>() * sources.len(),
+            _ => crate::batch::LEAST_WEIGHT,
+        }
+    }
+
+    pub(crate) fn unsupported(&self) -> Error {
+        Error::failed(format!("this kind of function has no {}", self.phase().name()))
+    }
+}
+
+impl<K: Kernel> Definition for K {
+    fn bind(
+        self: Arc<Self>,
+        supplied: Vec<Supplied>,
+        environment: Arc<Environment>,
+    ) -> BoxFuture<'static, Result<(Schema, Box<dyn Bound>)>> {
+        Box::pin(async move {
+            let mut bind = Bind { args: K::Args::read(&supplied)?, environment };
+            let schema = Kernel::bind(&*self, &mut bind).await?;
+            Ok((schema, Box::new(BoundKernel { kernel: self, args: Arc::new(bind.args) }) as _))
+        })
+    }
+
+    fn initial_state(&self) -> Result<Vec<u8>> {
+        state::encode(&K::State::default(), Vec::new())
+    }
+
+    fn check_state(&self) -> Result<()> {
+        state::decode::<K::State>(&self.initial_state()?).map(drop)
+    }
+}
+
+struct BoundKernel<K: Kernel> {
+    kernel: Arc<K>,
+    args: Arc<K::Args>,
+}
+
+impl<K: Kernel> Bound for BoundKernel<K> {
+    fn plan(&self, scope: Scope) -> BoxFuture<'static, Result<Vec<Bytes>>> {
+        let (kernel, cx) = (self.kernel.clone(), Context { args: self.args.clone(), scope });
+        Box::pin(async move { kernel.plan(&cx).await })
+    }
+
+    fn handler(&self, scope: Scope) -> Box<dyn Handler> {
+        let cx = Context { args: self.args.clone(), scope };
+        Box::new(KernelHandler { kernel: self.kernel.clone(), cx, state: K::State::default() })
+    }
+
+    fn finalize(&self, scope: Scope, commits: Commits) -> BoxFuture<'static, Result<Batches>> {
+        let (kernel, cx) = (self.kernel.clone(), Context { args: self.args.clone(), scope });
+        Box::pin(async move { kernel.finalize(&cx, States::new(commits)).await })
+    }
+}
+
+struct KernelHandler<K: Kernel> {
+    kernel: Arc<K>,
+    cx: Context<K::Args>,
+    state: K::State,
+}
+
+impl<K: Kernel> Handler for KernelHandler<K> {
+    fn call(&mut self, call: HandlerCall) -> BoxFuture<'_, Result<Output>> {
+        self.cx.scope.steering = call.steering;
+        Box::pin(async {
+            let output = self.kernel.call(&self.cx, &mut self.state, call.action).await?;
+            Ok(Output { logs: self.cx.scope.logs.take(), ..output })
+        })
+    }
+
+    fn snapshot(&self, buffer: Vec<u8>) -> Result<Vec<u8>> {
+        state::encode(&self.state, buffer)
+    }
+
+    fn restore(&mut self, snapshot: &[u8]) -> Result<()> {
+        state::decode(snapshot).map(|state| self.state = state)
     }
 }

@@ -3,8 +3,7 @@
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 
-use super::erased::Action;
-use super::kernel::Kernel;
+use super::kernel::{Action, Kernel};
 use super::optional::{absent, is_written};
 use crate::{Args, Bind, Context, Function, Kind, Output, Result, State};
 

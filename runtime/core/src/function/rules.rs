@@ -18,10 +18,6 @@ impl Function {
                 self.input_rows_per_call().is_some() && kind != Kind::RowTransform,
                 "only a row transform can have input_rows_per_call",
             ),
-            (
-                self.has_resume && self.max_workers() == Some(1),
-                "a function with `resume` cannot declare max_workers = 1, which some clients run without paging",
-            ),
             (!self.params.iter().all(|param| names.insert(param.name())), "two parameters share a name"),
             (
                 positional.iter().rev().skip(1).any(|param| param.is_varargs()),

@@ -3,8 +3,7 @@
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Schema};
 
-use super::erased::Action;
-use super::kernel::Kernel;
+use super::kernel::{Action, Kernel};
 use super::optional::{absent, is_written};
 use super::returns;
 use crate::{Args, Bind, ColumnType, Context, Error, Function, Kind, Output, Result};

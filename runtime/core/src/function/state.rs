@@ -3,14 +3,15 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::execution::Committed;
 use crate::{Batches, Error, ErrorKind, Result};
 
 /// What a handler keeps between calls. Any `Default + Serialize + Deserialize` type is one.
@@ -41,16 +42,19 @@ fn unusable(verb: &str, cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Internal, "invalid_state", format!("its state cannot be {verb}: {cause}"))
 }
 
+/// Reads the snapshot and the spool of each substream, from the beginning each time that it is called.
+pub(crate) type Commits = Arc<dyn Fn() -> BoxStream<'static, Result<(Bytes, Batches)>> + Send + Sync>;
+
 /// The state that each substream committed: a stream of exactly one for each, in substream order.
 pub struct States<S> {
-    committed: Committed,
-    encoded: BoxStream<'static, Result<anabranch_store::CommittedState>>,
+    commits: Commits,
+    unread: BoxStream<'static, Result<(Bytes, Batches)>>,
     state: PhantomData<fn() -> S>,
 }
 
 impl<S: State> States<S> {
-    pub(super) fn new(committed: Committed) -> Self {
-        Self { encoded: committed.states(), committed, state: PhantomData }
+    pub(super) fn new(commits: Commits) -> Self {
+        Self { unread: commits(), commits, state: PhantomData }
     }
 
     /// Everything that the substreams [spooled](crate::Spool), in substream order and then in the order of
@@ -61,8 +65,7 @@ impl<S: State> States<S> {
 
     /// The same, as one stream for each substream.
     pub fn spools(&self) -> impl Stream<Item = Result<Batches>> + Send + Unpin + use<S> {
-        let committed = self.committed.clone();
-        self.committed.states().map_ok(move |state| committed.spool(&state))
+        (self.commits)().map_ok(|(_, spool)| spool)
     }
 }
 
@@ -70,7 +73,7 @@ impl<S: State> Stream for States<S> {
     type Item = Result<S>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<S>>> {
-        self.encoded.poll_next_unpin(cx).map(|next| next.map(|state| decode(&state?.commit.state)))
+        self.unread.poll_next_unpin(cx).map(|next| next.map(|commit| decode(&commit?.0)))
     }
 }
 

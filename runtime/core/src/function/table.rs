@@ -5,8 +5,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::erased::Action;
-use super::kernel::Kernel;
+use super::kernel::{Action, Kernel};
 use super::optional::{absent, is_written};
 use super::state;
 use crate::{Args, Bind, Context, Function, Kind, Output, Result};

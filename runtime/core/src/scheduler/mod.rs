@@ -3,9 +3,8 @@
 //! A permit covers one call, never a stream and never a wait on a peer. So any number of streams can be open,
 //! and feed one another, under any limit.
 
-mod gauge;
+mod executor;
 mod placement;
-mod strand;
 mod watchdog;
 
 use std::panic::AssertUnwindSafe;
@@ -16,12 +15,10 @@ use futures::FutureExt;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-pub(crate) use gauge::{Gauge, Held};
-pub(crate) use placement::{Placement, Seats};
-pub(crate) use strand::Strand;
-pub use strand::spawn_nearby;
-pub(crate) use watchdog::Watchdog;
-
+pub use self::executor::{Executor, on_executor, spawn_nearby};
+pub(crate) use self::placement::{Placement, Seats};
+pub(crate) use self::watchdog::Watchdog;
+use crate::memory::{Charge, Gauge};
 use crate::meters::Meters;
 use crate::{Error, ErrorKind, Result};
 
@@ -66,12 +63,12 @@ pub(crate) struct Lane {
     own_limit: Option<Limit>,
     overdue: Gauge,
     /// Lets one call of this execution at a time into the workers' queue, which is first come, first served.
-    /// Executions therefore take turns, however many calls each has waiting.
-    turnstile: Mutex<()>,
+    /// Executions are therefore served alike, however many calls each has waiting.
+    gate: Mutex<()>,
     deadline: Duration,
 }
 
-type Permit = (Option<OwnedSemaphorePermit>, Option<OwnedSemaphorePermit>, Held);
+type Permit = (Option<OwnedSemaphorePermit>, Option<OwnedSemaphorePermit>, Charge);
 
 impl Lane {
     pub(crate) fn new(workers: Arc<Workers>, own_limit: Option<usize>, deadline: Duration) -> Self {
@@ -79,7 +76,7 @@ impl Lane {
             workers,
             own_limit: own_limit.map(permits),
             overdue: Gauge::default(),
-            turnstile: Mutex::new(()),
+            gate: Mutex::new(()),
             deadline,
         }
     }
@@ -89,7 +86,7 @@ impl Lane {
         self.workers.limit.iter().chain(&self.own_limit).map(|(limit, _)| *limit).min()
     }
 
-    /// Runs a handler call once it is its turn. A panic or a missed deadline comes back as an error.
+    /// Runs a handler call once it has a permit. A panic or a missed deadline comes back as an error.
     pub(crate) async fn run<T, F>(&self, placement: &Placement, call: F) -> Result<T>
     where
         T: Send + 'static,
@@ -102,32 +99,25 @@ impl Lane {
             call.await
         };
         let started = Instant::now();
-        let outcome = self.watch(placement, call, &[&self.workers.overdue, &self.overdue]).await;
+        let outcome = self.run_at_once(placement, call, &[&self.workers.overdue, &self.overdue]).await;
         self.workers.meters.called(started.elapsed());
         outcome
     }
 
-    /// Runs a bind. It takes no permit, or planning a query would wait for other queries' work.
-    pub(crate) async fn run_unqueued<T, F>(&self, placement: &Placement, call: F) -> Result<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        self.watch(placement, call, &[]).await
-    }
-
-    async fn watch<T, F>(&self, placement: &Placement, call: F, overdue: &[&Gauge]) -> Result<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
+    /// The same without a permit. A bind takes none, or planning a query would wait for other queries' work.
+    pub(crate) async fn run_at_once<T: Send + 'static>(
+        &self,
+        placement: &Placement,
+        call: impl Future<Output = Result<T>> + Send + 'static,
+        overdue: &[&Gauge],
+    ) -> Result<T> {
         let call = AssertUnwindSafe(call).catch_unwind();
         match timeout(self.deadline, placement.run(call, overdue)).await {
             Ok(Ok((outcome, busy))) if busy <= self.deadline => {
                 outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
             }
             Ok(Err(error)) => Err(error),
-            // No timer can interrupt a call that runs in place, so that one is found to be late afterwards.
+            // No timer can interrupt a call that runs in place, so such a call is found to be late afterwards.
             Ok(Ok(_)) | Err(_) => {
                 let message = format!("the call took longer than call_deadline = {:?}", self.deadline);
                 Err(Error::new(ErrorKind::DeadlineExceeded, "deadline_exceeded", message))
@@ -145,23 +135,23 @@ impl Lane {
             Ok(permits) => permits,
             Err(_) => {
                 let started = Instant::now();
-                let permits = Box::pin(self.wait_for_turn()).await?;
+                let permits = Box::pin(self.wait_in_line()).await?;
                 self.workers.meters.queue_wait_seconds.record(started.elapsed());
                 permits
             }
         };
-        Ok((own, shared, self.workers.running.hold(1)))
+        Ok((own, shared, self.workers.running.charge(1)))
     }
 
-    async fn wait_for_turn(&self) -> Result<(Option<OwnedSemaphorePermit>, Option<OwnedSemaphorePermit>)> {
+    async fn wait_in_line(&self) -> Result<(Option<OwnedSemaphorePermit>, Option<OwnedSemaphorePermit>)> {
         let take = async |limit: &Option<Limit>| limit.as_ref()?.1.clone().acquire_owned().await.ok();
-        let mut turn = std::pin::pin!(async {
+        let mut waiting = std::pin::pin!(async {
             let own = take(&self.own_limit).await;
-            let _ahead = self.turnstile.lock().await;
+            let _ahead = self.gate.lock().await;
             (own, take(&self.workers.limit).await)
         });
         loop {
-            match timeout(self.deadline, &mut turn).await {
+            match timeout(self.deadline, &mut waiting).await {
                 Ok(permits) => return Ok(permits),
                 Err(_) if self.workers.are_stuck() || all_overdue(&self.own_limit, &self.overdue) => {
                     let message = "every worker that it may use is stuck in a call that is past its deadline";

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
-use super::{Gauge, Held};
+use crate::memory::{Charge, Gauge};
 use crate::{Error, Result};
 
 /// A call is quick if it never keeps its thread for longer than this.
@@ -23,7 +23,7 @@ const QUICK: Duration = Duration::from_millis(2);
 /// How many quick calls in a row earn a place on the async threads.
 const PROBATION: u32 = 8;
 
-/// The async threads. A quick function can still turn slow, so the last of them is kept for the network.
+/// The async threads. A quick function can still become slow, so the last of them is kept for the network.
 pub(crate) struct Seats {
     taken: Gauge,
     count: usize,
@@ -51,9 +51,9 @@ impl Seats {
         self.taken.get() > 0
     }
 
-    fn take(&self, now: Instant) -> Option<Held> {
+    fn take(&self, now: Instant) -> Option<Charge> {
         // Counted before the check, or two calls could each take the last seat but one.
-        let seat = self.taken.hold(1);
+        let seat = self.taken.charge(1);
         let (now, taken) = ((now - self.epoch).as_micros() as u64, self.taken.get());
         if taken == 1 {
             self.all_free_at.store(now, Ordering::Relaxed);
@@ -136,7 +136,7 @@ impl Placement {
     }
 }
 
-pub(super) fn timed_poll<F: Future>(call: Pin<&mut F>, cx: &mut Context<'_>) -> (Poll<F::Output>, Duration) {
+fn timed_poll<F: Future>(call: Pin<&mut F>, cx: &mut Context<'_>) -> (Poll<F::Output>, Duration) {
     let start = Instant::now();
     (call.poll(cx), start.elapsed())
 }
@@ -152,13 +152,13 @@ impl Wake for Wakeup {
 /// Leaves counts behind in `mark`, which lasts for as long as a polling thread shares it.
 struct OverdueWatch<'a> {
     overdue: &'a [&'a Gauge],
-    mark: Arc<OnceLock<Vec<Held>>>,
+    mark: Arc<OnceLock<Vec<Charge>>>,
 }
 
 impl Drop for OverdueWatch<'_> {
     fn drop(&mut self) {
         if Arc::strong_count(&self.mark) > 1 {
-            self.mark.get_or_init(|| self.overdue.iter().map(|gauge| gauge.hold(1)).collect());
+            self.mark.get_or_init(|| self.overdue.iter().map(|gauge| gauge.charge(1)).collect());
         }
     }
 }

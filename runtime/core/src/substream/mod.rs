@@ -1,298 +1,267 @@
-//! The substream actor. It owns one attempt's handler state, filter history and pending output, and nothing else
-//! touches them.
+//! A substream as a value: one attempt's handler, filter history and pending output.
+//!
+//! It has no task. An [actor](crate::actor) steps it from a mailbox, a [turn](crate::turns) between two checkpoints,
+//! and a [group table](crate::session::GroupTable) for each request.
 
-mod answer;
-mod frozen;
-mod journal;
+mod checkpoint;
+mod input;
 mod scan;
 mod slices;
-mod spool;
-mod supervised;
 
-use std::pin::pin;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use anabranch_filter::{Delta, History};
-use anabranch_store::{Attempt, Commit};
+use anabranch_filter::{History, Predicates};
 use arrow::array::RecordBatch;
-use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt};
-use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
+use futures::FutureExt;
+use tracing::{Instrument, Span};
 
-use self::answer::Answer;
-pub(crate) use self::frozen::{Frozen, run_turn};
-use self::spool::SpoolWriter;
-pub(crate) use self::supervised::Supervised;
+pub(crate) use self::checkpoint::Checkpoint;
+pub use self::input::Input;
+use self::slices::Slices;
 use crate::admission::{Admitted, Progress};
+use crate::batch::weight;
+use crate::coordinator::{Attempt, Coordinator};
 use crate::error::Phase;
-use crate::execution::{Binding, predicates};
-use crate::function::Turn;
-use crate::limits::timed_out;
-use crate::replies::Outbox;
-use crate::{Error, ErrorKind, Execution, Paging, Replies, Reply, Result, Validators};
+use crate::function::Steering;
+use crate::function::kernel::{Action, HandlerCall};
+use crate::handler::predicates;
+use crate::limits::exceeded;
+use crate::supervisor::Supervisor;
+use crate::{Error, ErrorKind, Kind, Paging, Reply, Result, Validators};
 
-/// A message to a substream.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Input {
-    /// Rows to answer. They must be valid Arrow data, as every batch made in safe Rust is.
-    Batch(RecordBatch),
-    /// Changes the advisory filters, for the output of every later message. One that is rejected fails the
-    /// substream. Sliced input keeps the filters that it started with.
-    Filters(Delta),
-    /// What the client knows of its cached answer to the next batch, or to a scan that has not begun.
-    Validators(Validators),
-    /// Asks for the next page, or for a scan's next batch, under [`Paging::OnRequest`].
-    Resume,
-    /// The input is complete. Messages that merely stop may have been cut off, so they never count as this.
-    End,
-}
-
-impl Input {
-    /// The messages for a stream of batches whose end is the end of the input.
-    pub fn from_batches<S>(batches: S) -> impl Stream<Item = Result<Self>> + Send + 'static
-    where
-        S: Stream<Item = Result<RecordBatch>> + Send + 'static,
-    {
-        batches.map(|batch| batch.map(Self::Batch)).chain(stream::iter([Ok(Self::End)]))
-    }
-}
-
-/// The actor pulls its messages, so whatever feeds it is held back without a queue in between.
-pub(crate) type Mailbox = BoxStream<'static, Result<Input>>;
-
-/// What the end of input leads to.
-pub(crate) enum Ending {
-    /// There is no input: the substream ends when the execution's pieces are used up.
-    Scan(Execution),
-    /// Nothing: no state is wanted.
-    Close,
-    /// The state is committed, and the caller is told.
-    Commit(Execution, Attempt),
-    /// The state is committed, and the output of finalize follows.
-    Finalize(Execution, Attempt),
-}
-
-pub(crate) fn spawn(
+pub(crate) struct Substream {
+    pub(crate) supervisor: Supervisor,
+    pub(crate) part: Part,
+    pub(crate) paging: Paging,
+    /// Slices that are running cannot go into a checkpoint, so a turn has them all joined.
+    pub(crate) joins_slices: bool,
+    filters: Option<History>,
+    /// Validators wait here for the call that they concern.
+    validators: Option<Arc<Validators>>,
+    /// The answer that has pages left.
+    pending: Option<Answer>,
+    position: scan::Position,
+    /// The input batches that are fully answered, and their rows.
+    batches: u64,
+    rows: u64,
     admitted: Admitted<Progress>,
-    binding: Arc<Binding>,
-    mailbox: Mailbox,
-    ending: Ending,
-) -> Replies {
-    spawn_actor(
-        admitted,
-        binding,
-        mailbox,
-        ending,
-        |mut actor, cancel| async move { actor.run(&cancel).await },
-    )
 }
 
-fn spawn_actor<F: Future<Output = Result<()>> + Send + 'static>(
-    admitted: Admitted<Progress>,
-    binding: Arc<Binding>,
-    mailbox: Mailbox,
-    ending: Ending,
-    life: impl FnOnce(Box<Actor>, CancellationToken) -> F,
-) -> Replies {
-    let (supervisor, id) = (admitted.item.supervisor.clone(), admitted.item.id);
-    let span = tracing::info_span!(parent: &supervisor.span, "substream", id);
-    supervisor.spawn(binding.shape.schema().clone(), |cancel, outbox| {
-        let spool = match &ending {
-            Ending::Scan(_) | Ending::Close => None,
-            Ending::Commit(_, attempt) | Ending::Finalize(_, attempt) => {
-                Some(SpoolWriter::new(supervisor.clone(), *attempt))
-            }
-        };
-        let (filters, handler) =
-            (binding.filters.clone(), Supervised::new(supervisor.clone(), binding, Some(id)));
-        let (validators, pending, position, batches, rows) = Default::default();
-        let actor = Box::new(Actor {
-            id,
-            admitted,
-            in_turns: false,
-            handler,
-            spool,
-            mailbox,
-            outbox,
-            ending,
+/// A substream's part in an execution.
+pub(crate) enum Part {
+    /// None: it claims nothing, and leaves nothing behind.
+    Alone,
+    /// It reads the pieces that it claims under this number.
+    Scan(Coordinator, u64),
+    /// It spools, and commits at the end of its input.
+    Attempt(Box<Attempt>),
+}
+
+/// The answer to one input batch.
+struct Answer {
+    input_rows: usize,
+    source: Source,
+}
+
+enum Source {
+    /// The substream's own handler, and its next call.
+    Whole(Action),
+    Sliced(Box<Slices>),
+}
+
+impl Substream {
+    pub(crate) fn new(admitted: Admitted<Progress>, supervisor: Supervisor, part: Part) -> Self {
+        let (filters, paging) =
+            (supervisor.binding.filters.clone(), supervisor.invocation.call.request.paging);
+        let (joins_slices, validators, pending, position, batches, rows) = Default::default();
+        Self {
+            supervisor,
+            part,
+            paging,
+            joins_slices,
             filters,
             validators,
             pending,
             position,
             batches,
             rows,
-        });
-        life(actor, cancel).instrument(span)
-    })
-}
-
-struct Actor {
-    id: u64,
-    admitted: Admitted<Progress>,
-    /// Whether it lives for one turn, and is then frozen.
-    in_turns: bool,
-    handler: Supervised,
-    spool: Option<SpoolWriter>,
-    mailbox: Mailbox,
-    outbox: Outbox,
-    ending: Ending,
-    filters: Option<History>,
-    /// They wait here for the call that they concern.
-    validators: Option<Arc<Validators>>,
-    position: scan::Position,
-    /// The answer that has pages left.
-    pending: Option<Answer>,
-    /// The input batches that are fully answered, and their rows.
-    batches: u64,
-    rows: u64,
-}
-
-impl Actor {
-    async fn run(&mut self, cancel: &CancellationToken) -> Result<()> {
-        let supervisor = self.handler.supervisor.clone();
-        let outcome = supervisor.until_cancelled(cancel, pin!(self.serve())).await;
-        if let Err(error) = &outcome {
-            supervisor.meters().failed(error);
-            match error.kind() {
-                ErrorKind::Internal => tracing::error!(%error, "the substream failed"),
-                _ => tracing::debug!(%error, "the substream failed"),
-            }
-            self.pending = None;
-            if let Some(spool) = self.spool.take() {
-                Box::pin(spool.abandon()).await;
-            }
-        }
-        Box::pin(self.cancel_piece()).await;
-        outcome
-    }
-
-    async fn serve(&mut self) -> Result<()> {
-        if let Ending::Scan(execution) = &self.ending {
-            let execution = execution.clone();
-            return Box::pin(self.scan(&execution)).await;
-        }
-        loop {
-            let message = match (&self.pending, self.paging()) {
-                (Some(_), Paging::Push) => Some(Ok(Input::Resume)),
-                _ => self.next_message().await,
-            };
-            let Some(message) = message else { return self.closed() };
-            let Some(input) = self.steer(message)? else { continue };
-            let answer = match (input, self.pending.take()) {
-                (Input::Batch(batch), None) => {
-                    Answer::start(&self.handler, batch, predicates(self.filters.as_ref()))?
-                }
-                (Input::Resume, Some(answer)) => answer,
-                (Input::End, None) => return Box::pin(self.end()).await,
-                (_, None) => return Err(self.out_of_turn("a page was asked for, but no output is pending")),
-                (_, Some(_)) => return Err(self.out_of_turn("input arrived while output is pending")),
-            };
-            // Boxed, like every step but the wait for a message, so that an idle actor is small.
-            Box::pin(self.reply(answer)).await?;
+            admitted,
         }
     }
 
-    async fn next_message(&mut self) -> Option<Result<Input>> {
-        let limit = self.handler.supervisor.limits().input_timeout;
-        let idle = |_| Some(Err(timed_out("idle", "no input came", "input_timeout", limit)));
-        tokio::time::timeout(limit, self.mailbox.next()).await.unwrap_or_else(idle)
-    }
-
-    async fn send(&mut self, reply: Reply) -> Result<()> {
-        self.admitted.item.show(self.batches, self.rows);
-        self.outbox.send(reply).await.map_err(|error| self.handler.locate(error, Phase::Output))
-    }
-
-    /// Takes in a message that only affects later calls, and hands any other back.
-    fn steer(&mut self, message: Result<Input>) -> Result<Option<Input>> {
-        let steered = message.and_then(|input| match (input, &mut self.filters) {
-            (Input::Filters(delta), Some(history)) => Ok(history.apply(&delta).map(|_| None)?),
-            (Input::Filters(_), None) => {
+    /// Takes one message, and gives the reply to it if it has one. After an error, only [`close`](Self::close) is left.
+    pub(crate) async fn step(&mut self, input: Input) -> Result<Option<Reply>> {
+        let reply = match (input, &self.part) {
+            (Input::Filters(delta), _) => {
                 let message = "a delta needs the call to have filters, if only an empty snapshot";
-                Err(Error::new(ErrorKind::InvalidArgument, "invalid_filter", message))
+                let none = || Error::new(ErrorKind::InvalidArgument, "invalid_filter", message);
+                let applied =
+                    self.filters.as_mut().ok_or_else(none).and_then(|history| Ok(history.apply(&delta)?));
+                applied.map(|()| None).map_err(|error| self.refuse(error))?
             }
             (Input::Validators(validators), _) => {
                 self.validators = Some(Arc::new(validators));
-                Ok(None)
+                None
             }
-            (other, _) => Ok(Some(other)),
-        });
-        steered.map_err(|error| self.handler.locate(error, Phase::Input))
-    }
-
-    fn take_turn(&mut self) -> Turn {
-        Turn { filters: predicates(self.filters.as_ref()), validators: self.validators.take() }
-    }
-
-    fn paging(&self) -> Paging {
-        match self.handler.supervisor.call.request.paging {
-            Paging::Push if self.in_turns => Paging::OnRequest,
-            paging => paging,
-        }
-    }
-
-    async fn reply(&mut self, mut answer: Answer) -> Result<()> {
-        let turn = self.take_turn();
-        // Slices that are running cannot be frozen.
-        let page = match self.paging() == Paging::Joined || (self.in_turns && answer.is_sliced()) {
-            true => Box::pin(answer.all_pages(&mut self.handler, turn)).await?,
-            false => answer.next_page(&mut self.handler, turn).await?,
+            (input, Part::Scan(..)) => self.step_scan(input).await?,
+            (input, _) => match (input, self.pending.take()) {
+                (Input::Batch(batch), None) => Some(self.reply(self.start_answer(batch)?).await?),
+                (Input::Resume, Some(answer)) => Some(self.reply(answer).await?),
+                (Input::End, None) => self.end(),
+                (_, None) => return Err(self.out_of_order("a page was asked for, but no output is pending")),
+                (_, Some(_)) => return Err(self.out_of_order("input arrived while output is pending")),
+            },
         };
-        if let Some(spool) = &mut self.spool
-            && let Some(batches) = self.handler.take_settled_spool()
+        self.admitted.item.show(self.batches, self.rows);
+        Ok(reply)
+    }
+
+    fn start_answer(&self, input: RecordBatch) -> Result<Answer> {
+        let binding = &self.supervisor.binding;
+        let input =
+            binding.bound().and_then(|_| binding.intake.admit(input)).map_err(|error| self.refuse(error))?;
+        let input_rows = input.num_rows();
+        let source = match binding.function.input_rows_per_call() {
+            Some(rows) if input_rows > rows => {
+                Source::Sliced(Box::new(Slices::start(&self.supervisor, input, rows, self.predicates())))
+            }
+            _ => Source::Whole(Action::Process(input)),
+        };
+        Ok(Answer { input_rows, source })
+    }
+
+    async fn reply(&mut self, mut answer: Answer) -> Result<Reply> {
+        let mut page = self.next_page(&mut answer).await?;
+        let is_sliced = matches!(answer.source, Source::Sliced(_));
+        if page.more && (self.paging == Paging::Joined || (self.joins_slices && is_sliced)) {
+            page = Box::pin(self.join_pages(page, &mut answer)).await?;
+        }
+        if let Part::Attempt(attempt) = &mut self.part
+            && let Some(batches) = self.supervisor.take_settled_spool()
         {
-            Box::pin(spool.append(batches, page.source_weight))
-                .await
-                .map_err(|error| self.handler.locate(error, Phase::Process))?;
+            let spooled = Box::pin(attempt.spool(batches, page.source_weight)).await;
+            spooled.map_err(|error| self.supervisor.locate(error, Phase::Process))?;
         }
         let reply =
-            Reply { sequence: self.batches, ..self.handler.binding.shape.number_rows(page, self.rows)? };
+            Reply { sequence: self.batches, ..self.supervisor.binding.shape.number_rows(page, self.rows)? };
         if reply.more {
             self.pending = Some(answer);
         } else {
             self.batches += 1;
-            self.rows += answer.input_rows() as u64;
+            self.rows += answer.input_rows as u64;
         }
-        self.send(reply).await
+        Ok(reply)
     }
 
-    async fn end(&mut self) -> Result<()> {
-        let (Ending::Commit(execution, attempt) | Ending::Finalize(execution, attempt), Some(spool)) =
-            (&self.ending, &mut self.spool)
-        else {
-            return Ok(());
-        };
+    async fn next_page(&mut self, answer: &mut Answer) -> Result<Reply> {
+        let steering = self.steering();
+        match &mut answer.source {
+            Source::Whole(next) => {
+                let call = HandlerCall { action: std::mem::replace(next, Action::Resume), steering };
+                self.supervisor.call(call, answer.input_rows).await
+            }
+            Source::Sliced(slices) => Box::pin(slices.next_page()).await,
+        }
+    }
+
+    async fn join_pages(&mut self, first: Reply, answer: &mut Answer) -> Result<Reply> {
+        let (limit, mut later, mut bytes) =
+            (self.supervisor.invocation.limits().max_joined_reply_bytes, Vec::new(), 0);
+        while later.last().unwrap_or(&first).more {
+            bytes += weight(&later.last().unwrap_or(&first).batch);
+            if bytes > limit {
+                let error =
+                    exceeded("reply_too_large", "the answer to one batch", "max_joined_reply_bytes", limit);
+                return Err(self.supervisor.locate(error, Phase::Resume));
+            }
+            later.push(self.next_page(answer).await?);
+        }
+        first.join(&later, self.supervisor.binding.function.kind() == Kind::RowTransform)
+    }
+
+    /// Commits a substream that has ended, if it is an attempt, and gives the reply that says so.
+    pub(crate) async fn commit(&mut self) -> Result<Option<Reply>> {
+        let Self { supervisor, part: Part::Attempt(attempt), .. } = self else { return Ok(None) };
         let commit = async {
-            let state = self.handler.final_state()?.into();
-            spool.append(self.handler.take_settled_spool().unwrap_or_default(), 0).await?;
-            execution.commit(*attempt, Commit { state, spool_chunks: spool.finish().await? }).await
+            let snapshot = supervisor.last_snapshot()?;
+            attempt.spool(supervisor.take_settled_spool().unwrap_or_default(), 0).await?;
+            attempt.commit(snapshot.into()).await
         };
-        commit.await.map_err(|error| self.handler.locate(error, Phase::Commit))?;
-        let binding = &self.handler.binding;
-        if let Ending::Finalize(..) = self.ending {
-            return execution
-                .finalize_into(binding.clone(), predicates(self.filters.as_ref()), &self.outbox, self.batches)
-                .await;
-        }
-        let reply = binding.shape.number_rows(binding.shape.no_rows(), self.rows)?;
-        self.outbox.send(Reply { sequence: self.batches, committed: true, ..reply }).await
+        commit.await.map_err(|error| supervisor.locate(error, Phase::Commit))?;
+        let shape = &supervisor.binding.shape;
+        Ok(Some(Reply {
+            sequence: self.batches,
+            committed: true,
+            ..shape.number_rows(shape.no_rows(), self.rows)?
+        }))
     }
 
-    fn closed(&self) -> Result<()> {
-        if self.in_turns || (matches!(self.ending, Ending::Close) && self.pending.is_none()) {
-            return Ok(());
+    /// Reports a failure, and frees what the substream still holds outside itself.
+    pub(crate) async fn close(&mut self, failure: Option<&Error>) {
+        if let Some(error) = failure {
+            self.report(error);
+            self.pending = None;
+            if let Part::Attempt(attempt) = &self.part {
+                attempt.abandon().await;
+            }
         }
-        let error = Error::new(
-            ErrorKind::Aborted,
-            "input_not_ended",
-            "the input closed without `end`, so the output is not whole",
-        );
-        Err(self.handler.locate(error, Phase::Input))
+        self.cancel_piece().await;
     }
 
-    fn out_of_turn(&self, message: &str) -> Error {
-        self.handler.locate(Error::new(ErrorKind::InvalidArgument, "out_of_turn", message), Phase::Input)
+    /// Does `work` on the caller's task, with what an actor would have had: cancellation, a guard against panics, and
+    /// a shutdown that waits for it.
+    pub(crate) async fn in_place<T>(&mut self, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (invocation, span) = (self.supervisor.invocation.clone(), self.span());
+        let _counted = invocation.services.tasks.token();
+        let outcome = tokio::select! {
+            biased;
+            () = invocation.cancel.cancelled() => Ok(Err(invocation.why_cancelled())),
+            outcome = AssertUnwindSafe(work(self)).catch_unwind().instrument(span) => outcome,
+        };
+        outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic))).inspect_err(|error| self.report(error))
+    }
+
+    fn report(&self, error: &Error) {
+        self.supervisor.invocation.meters().failed(error);
+        match error.kind() {
+            ErrorKind::Internal => tracing::error!(%error, "the substream failed"),
+            _ => tracing::debug!(%error, "the substream failed"),
+        }
+    }
+
+    /// Whether the input has ended, or the rows of a scan.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.position.ended
+    }
+
+    pub(crate) fn has_pages_left(&self) -> bool {
+        self.pending.is_some()
+    }
+
+    pub(crate) fn predicates(&self) -> Predicates {
+        predicates(self.filters.as_ref())
+    }
+
+    pub(crate) fn span(&self) -> Span {
+        tracing::info_span!(parent: &self.supervisor.invocation.span, "substream", id = self.supervisor.substream)
+    }
+
+    /// Says that an error is about this substream's input.
+    pub(crate) fn refuse(&self, error: Error) -> Error {
+        self.supervisor.locate(error, Phase::Input)
+    }
+
+    fn out_of_order(&self, message: &str) -> Error {
+        self.refuse(Error::new(ErrorKind::InvalidArgument, "out_of_turn", message))
+    }
+
+    fn end(&mut self) -> Option<Reply> {
+        self.position.ended = true;
+        None
+    }
+
+    fn steering(&mut self) -> Steering {
+        Steering { filters: self.predicates(), validators: self.validators.take() }
     }
 }

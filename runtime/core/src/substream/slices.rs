@@ -1,6 +1,6 @@
 //! Runs the slices of one input batch side by side, and hands their pages over in input order.
 //!
-//! Each slice runs on a task, not inside the actor, because a call must go on while the actor waits for a slow
+//! Each slice runs on a task, not inside a step, because a call must go on while the substream waits for a slow
 //! reader: otherwise its permit would wait on that reader too.
 
 use std::collections::VecDeque;
@@ -13,13 +13,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::answer::join;
-use super::supervised::Supervised;
-use crate::batch::weight;
-use crate::function::Turn;
-use crate::function::erased::{Action, Step};
-use crate::replies::OUTPUT_ALLOWANCE;
-use crate::scheduler::{Gauge, Held};
+use crate::batch::{OUTPUT_ALLOWANCE, weight};
+use crate::function::Steering;
+use crate::function::kernel::{Action, HandlerCall};
+use crate::memory::{Charge, Gauge};
+use crate::supervisor::Supervisor;
 use crate::{Error, Reply, Result};
 
 /// How many pages a slice may run ahead of the reader.
@@ -31,10 +29,10 @@ const JOIN_BYTES: usize = 1 << 20;
 static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
 
-type Page = Result<(Reply, Held)>;
+type Page = Result<(Reply, Charge)>;
 
 pub(super) struct Slices {
-    template: Supervised,
+    template: Supervisor,
     input: RecordBatch,
     filters: Predicates,
     rows_per_slice: usize,
@@ -52,18 +50,18 @@ pub(super) struct Slices {
 
 impl Slices {
     pub(super) fn start(
-        handler: &Supervised,
+        supervisor: &Supervisor,
         input: RecordBatch,
         rows_per_slice: usize,
         filters: Predicates,
     ) -> Self {
         Self {
-            template: handler.sibling(),
+            template: supervisor.sibling(),
             input,
             filters,
             rows_per_slice,
             next_row: 0,
-            side_by_side: handler.supervisor.lane.limit().unwrap_or(*CORES),
+            side_by_side: supervisor.invocation.lane.limit().unwrap_or(*CORES),
             running: JoinSet::new(),
             started: VecDeque::new(),
             unread: Gauge::default(),
@@ -94,7 +92,7 @@ impl Slices {
             }
         }
         let more = !self.started.is_empty() || self.next_row < self.input.num_rows();
-        Ok(Reply { more, ..join(first, &later, true)? })
+        Ok(Reply { more, ..first.join(&later, true)? })
     }
 
     async fn wait_for_page(&mut self) -> Result<Reply> {
@@ -136,7 +134,7 @@ impl Slices {
                 pages,
                 self.unread.clone(),
             );
-            self.running.spawn(self.template.supervisor.services.tasks.track_future(task.in_current_span()));
+            self.running.spawn(self.template.invocation.services.tasks.track_future(task.in_current_span()));
             self.started.push_back(receiver);
             self.next_row += rows;
         }
@@ -144,7 +142,7 @@ impl Slices {
 }
 
 async fn run_slice(
-    mut handler: Supervised,
+    mut supervisor: Supervisor,
     slice: RecordBatch,
     filters: Predicates,
     first_row: u32,
@@ -153,14 +151,15 @@ async fn run_slice(
 ) {
     let rows = slice.num_rows();
     // What a client has cached is the answer to its whole batch, so a slice neither checks nor sets that.
-    let turn = Turn { filters, validators: None };
+    let steering = Steering { filters, validators: None };
     let mut next = Action::Process(slice);
     while let Ok(room) = pages.reserve().await {
-        let step = Step { action: std::mem::replace(&mut next, Action::Resume), turn: turn.clone() };
-        let page = handler.call(step, rows).await.map(|page| {
+        let call =
+            HandlerCall { action: std::mem::replace(&mut next, Action::Resume), steering: steering.clone() };
+        let page = supervisor.call(call, rows).await.map(|page| {
             let rebased = UInt32Array::from_iter_values(page.parents().map(|row| first_row + row));
-            let held = unread.hold(page.weight());
-            (Reply { parent_rows: Some(rebased), cache: None, ..page }, held)
+            let charge = unread.charge(page.weight());
+            (Reply { parent_rows: Some(rebased), cache: None, ..page }, charge)
         });
         let more = page.as_ref().is_ok_and(|(page, _)| page.more);
         room.send(Box::new(page));

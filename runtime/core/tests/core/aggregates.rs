@@ -136,7 +136,7 @@ fn ids(ids: &[i64]) -> Int64Array {
 #[tokio::test]
 async fn a_table_of_groups_updates_combines_and_finishes() {
     let runtime = summing(2);
-    let table = runtime.group_table(Call::new("sum"), schema()).await.unwrap();
+    let mut table = front_end::sessions(&runtime).group_table(Call::new("sum"), schema()).await.unwrap();
     assert_eq!(sums(&table.finish(ids(&[1])).await.unwrap()), [None]);
     table.update(ids(&[1, 2, 1]), batch([1, 10, 100])).await.unwrap();
     table.update(ids(&[3]), batch([1000])).await.unwrap();
@@ -150,7 +150,8 @@ async fn a_table_of_groups_updates_combines_and_finishes() {
 
 #[tokio::test]
 async fn a_table_that_may_be_missing_rows_gives_no_result() {
-    let table = summing(usize::MAX).group_table(Call::new("sum"), schema()).await.unwrap();
+    let runtime = summing(usize::MAX);
+    let mut table = front_end::sessions(&runtime).group_table(Call::new("sum"), schema()).await.unwrap();
     assert_fails(table.update(ids(&[1, 1]), batch([1, -1])).await, "invalid_argument", "negative");
     assert_fails(table.finish(ids(&[1])).await, "invalid_argument", "negative");
 }
@@ -163,4 +164,21 @@ async fn keys_whose_equal_values_can_differ_in_bytes_are_refused() {
             .unwrap();
     let outcome = summing(2).describe(Call::new("sum").group_by(["key"]), Some(input.schema())).await;
     assert_fails(outcome, "invalid_argument", "cannot be grouped by");
+}
+
+#[tokio::test]
+async fn a_table_of_groups_counts_against_the_limits_only_while_it_has_groups() {
+    let runtime = limited(summing(usize::MAX).functions().cloned(), |limits| limits.max_substreams = 1);
+    let bind = async || front_end::sessions(&runtime).group_table(Call::new("sum"), schema()).await.unwrap();
+    let (mut first, mut second) = (bind().await, bind().await);
+    first.update(ids(&[1]), batch([5])).await.unwrap();
+    let open = runtime.open_substreams();
+    assert_eq!((open.len(), open[0].execution, open[0].rows), (1, first.id(), 1));
+    assert_fails(second.update(ids(&[1]), batch([7])).await, "too_many_substreams", "");
+
+    first.clear();
+    assert_fails(second.finish(ids(&[1])).await, "too_many_substreams", "");
+    second.clear();
+    second.update(ids(&[2]), batch([7])).await.unwrap();
+    assert_eq!(sums(&second.finish(ids(&[1, 2])).await.unwrap()), [None, Some(7)]);
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anabranch_core::arrow::array::{AsArray, StringArray};
 use anabranch_core::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use anabranch_core::front_end::Negotiation;
+use anabranch_core::front_end::{Negotiation, negotiate};
 use anabranch_core::*;
 use anabranch_store::{MemoryStore, Store};
 use futures::stream;
@@ -156,7 +156,7 @@ fn needing_a_key() -> Function {
 #[tokio::test]
 async fn secrets_are_asked_for_once_and_one_that_is_still_missing_fails_bind() {
     let (runtime, call) = (runtime([needing_a_key()]), Call::new("f").positional("s3://a"));
-    let Negotiation::NeedsSecrets(lookups) = runtime.negotiate(call.clone(), None).await.unwrap() else {
+    let Negotiation::NeedsSecrets(lookups) = negotiate(&runtime, call.clone(), None).await.unwrap() else {
         panic!("it did not ask")
     };
     assert_eq!(lookups, [s3("s3://a")]);
@@ -165,7 +165,7 @@ async fn secrets_are_asked_for_once_and_one_that_is_still_missing_fails_bind() {
     assert_eq!(runtime.describe(call.clone(), None).await.unwrap().schema, text_schema());
 
     let listed = crate::support::runtime([needing_a_key().with_secret(s3("s3://a"))]);
-    assert!(matches!(listed.negotiate(call, None).await.unwrap(), Negotiation::Bound(_)));
+    assert!(matches!(negotiate(&listed, call, None).await.unwrap(), Negotiation::Bound(_)));
 }
 
 #[tokio::test]

@@ -94,7 +94,7 @@ async fn past_the_budget_a_growing_state_fails() {
     assert_fails(
         run(&runtime, Call::new("hoard"), batches(0..1_000_000, 10_000)).await,
         "memory_exhausted",
-        "its growing state",
+        "a growing state",
     );
     assert_idle(&runtime).await;
 }

@@ -81,3 +81,10 @@ async fn only_a_row_transform_has_parent_rows() {
         run(&runtime([partials(&Hook::none())]), Call::new("partials").parent_row(true), vec![]).await;
     assert_fails(outcome, "invalid_argument", "only a row transform");
 }
+
+#[tokio::test]
+async fn a_function_with_one_worker_can_page() {
+    let runtime = runtime([count(&Hook::none()).with_max_workers(1)]);
+    let rows = run(&runtime, Call::new("count").arg("page_size", 2), vec![batch([3, 2])]).await;
+    assert_eq!(rows.unwrap(), [0, 1, 2, 0, 1]);
+}

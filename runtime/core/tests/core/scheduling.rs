@@ -1,4 +1,4 @@
-//! Limits on calls at once, fair turns, deadlines, and what a dropped stream leaves behind.
+//! Limits on calls at once, fairness, deadlines, and what a dropped stream leaves behind.
 
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;

@@ -143,3 +143,21 @@ async fn a_spool_has_a_limit() {
         "max_spool_bytes",
     );
 }
+
+#[tokio::test]
+async fn an_error_keeps_where_it_happened_and_what_caused_it() {
+    let hook = Hook::new(|_| async { Err(std::io::Error::from(std::io::ErrorKind::NotFound).into()) });
+    let execution = runtime([partials(&hook)]).open(Call::new("partials")).await.unwrap();
+    let error = commit(&execution, 3, vec![batch([1])]).await.unwrap_err();
+    assert_eq!(
+        (error.function(), error.substream(), error.phase()),
+        (Some("partials"), Some(3), Some("process"))
+    );
+    assert_eq!(
+        error.to_string(),
+        "handler_failed: function `partials`, substream 3, in process: entity not found"
+    );
+    let source = std::error::Error::source(&error).and_then(|source| source.downcast_ref::<std::io::Error>());
+    assert_eq!(source.map(std::io::Error::kind), Some(std::io::ErrorKind::NotFound));
+    assert_eq!(std::panic::catch_unwind(|| error.reason().len()).ok(), Some(14));
+}

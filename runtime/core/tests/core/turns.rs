@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use anabranch_core::arrow::array::RecordBatch;
+use anabranch_core::arrow::datatypes::SchemaRef;
 use anabranch_core::filter::{Delta, Filter, col};
-use anabranch_core::front_end::{Checkpoint, Turned};
+use anabranch_core::front_end::{CheckpointRef, Turned, Turns};
 use anabranch_core::*;
 use anabranch_store::{MemoryStore, Store};
 
@@ -29,26 +30,31 @@ impl Replicas {
         self.any().execution(id, "").await.unwrap()
     }
 
+    async fn turns(&self, id: ExecutionId, substream: u64, input: Option<SchemaRef>) -> Turns {
+        let runtime = self.any();
+        Turns::substream(&runtime, runtime.execution(id, "").await.unwrap(), substream, input).unwrap()
+    }
+
     async fn send(
         &self,
         id: ExecutionId,
         substream: u64,
-        from: Option<&Checkpoint>,
+        from: Option<&CheckpointRef>,
         rows: RecordBatch,
-    ) -> Result<Checkpoint> {
+    ) -> Result<CheckpointRef> {
         let turned =
-            self.find(id).await.turn(substream, Some(schema()), from, vec![Input::Batch(rows)]).await?;
+            self.turns(id, substream, Some(schema())).await.take(from, vec![Input::Batch(rows)]).await?;
         Ok(carried(&turned.checkpoint.unwrap()))
     }
 
     async fn result(&self, id: ExecutionId) -> Result<Vec<i64>> {
-        self.find(id).await.finalize_turns().await?;
-        assert!(self.find(id).await.result_page(1).await?.reply.is_none());
-        Ok(rows(&self.find(id).await.result_page(0).await?))
+        Turns::finalize(&self.find(id).await).await?;
+        assert!(Turns::result_page(&self.find(id).await, 1).await?.reply.is_none());
+        Ok(rows(&Turns::result_page(&self.find(id).await, 0).await?))
     }
 }
 
-fn carried(checkpoint: &Checkpoint) -> Checkpoint {
+fn carried(checkpoint: &CheckpointRef) -> CheckpointRef {
     let bytes = postcard::to_stdvec(checkpoint).unwrap();
     assert!(bytes.len() < 66_000);
     postcard::from_bytes(&bytes).unwrap()
@@ -88,11 +94,11 @@ async fn a_turn_whose_input_was_lost_blocks_finalize_until_it_is_repeated() {
     let replicas = Replicas::of(partials(&Hook::none()));
     let id = replicas.open(Call::new("partials")).await;
     let first = replicas.send(id, 3, None, batch([1])).await.unwrap();
-    replicas.find(id).await.fail_turn(3, Some(&first)).await.unwrap();
+    replicas.turns(id, 3, Some(schema())).await.fail(&first).await.unwrap();
     assert_fails(replicas.result(id).await, "missing_substreams", ": 3");
     let second = replicas.send(id, 3, Some(&first), batch([10])).await.unwrap();
     assert_eq!(replicas.result(id).await.unwrap(), [11]);
-    replicas.find(id).await.fail_turn(3, Some(&second)).await.unwrap();
+    replicas.turns(id, 3, Some(schema())).await.fail(&second).await.unwrap();
     assert_eq!(replicas.result(id).await.unwrap(), [11]);
 }
 
@@ -100,8 +106,8 @@ async fn a_turn_whose_input_was_lost_blocks_finalize_until_it_is_repeated() {
 async fn a_large_checkpoint_waits_in_the_store_and_its_last_turn_can_be_repeated() {
     let replicas = Replicas::of(count(&Hook::none()));
     let call = Call::new("count").arg("page_size", 2);
-    let turn = async |from: Option<&Checkpoint>, input| {
-        replicas.any().turn(call.clone(), schema(), from, vec![input]).await
+    let turn = async |from: Option<&CheckpointRef>, input| {
+        Turns::exchange(&replicas.any(), call.clone(), schema())?.take(from, vec![input]).await
     };
     let first = carried(&turn(None, Input::Batch(batch([50_000]))).await.unwrap().checkpoint.unwrap());
     let second = turn(Some(&first), Input::Resume).await.unwrap();
@@ -119,8 +125,9 @@ async fn a_large_checkpoint_waits_in_the_store_and_its_last_turn_can_be_repeated
 #[tokio::test]
 async fn sliced_input_is_answered_in_one_turn() {
     let runtime = runtime([count(&Hook::none()).with_input_rows_per_call(1)]);
-    let turned = runtime
-        .turn(Call::new("count").arg("page_size", 1), schema(), None, vec![Input::Batch(batch([2, 2]))])
+    let turned = Turns::exchange(&runtime, Call::new("count").arg("page_size", 1), schema())
+        .unwrap()
+        .take(None, vec![Input::Batch(batch([2, 2]))])
         .await
         .unwrap();
     assert_eq!((rows(&turned), turned.reply.unwrap().more), (vec![0, 1, 0, 1], false));
@@ -132,8 +139,8 @@ async fn a_scan_keeps_its_place_and_its_filters_and_is_cancelled_only_when_told(
     let replicas =
         Replicas::of(Function::table("numbers", Numbers([Hook::none(), Hook::none(), cancels.clone()])));
     let id = replicas.open(numbers_below(200).filter(Filter::new())).await;
-    let turn = async |from: Option<&Checkpoint>, inputs| {
-        replicas.find(id).await.turn(5, None, from, inputs).await.unwrap()
+    let turn = async |from: Option<&CheckpointRef>, inputs| {
+        replicas.turns(id, 5, None).await.take(from, inputs).await.unwrap()
     };
     let delta = Input::Filters(Delta::new().upsert("top_n", 1, col("n").is_in([3_i64, 150])));
     let first = turn(None, vec![delta, Input::Resume]).await;

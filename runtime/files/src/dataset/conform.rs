@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use anabranch_values::{cast_exactly, cast_strictly, children, with_children};
+use anabranch_values::{cast_exactly, cast_strictly, children, values_of, with_children};
 use arrow::array::{Array, ArrayRef, AsArray, MapArray, StructArray, make_array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::{ArrowError, Result};
 
-use super::types::{same_names, values_of};
+use super::types::same_names;
 
 /// `to` must be a common type of the array's and another, or the array's own with less packing.
 pub(crate) fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {

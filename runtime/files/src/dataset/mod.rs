@@ -9,7 +9,8 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use anabranch_values::assemble;
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 
@@ -121,7 +122,6 @@ impl Mapping {
             };
             column.map_err(|error| Error::from(error).in_column(field.name()))
         });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns.collect::<Result<_>>()?, &options)?)
+        Ok(assemble(&self.schema, columns.collect::<Result<_>>()?, rows)?)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_values::{Extension, children, with_children};
+use anabranch_values::{Extension, children, values_of, with_children};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, FieldRef, Fields};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -102,15 +102,6 @@ fn decimal(data_type: &DataType) -> Option<(i16, i16)> {
         | Decimal128(precision, scale)
         | Decimal256(precision, scale) => Some((precision.into(), scale.into())),
         _ => None,
-    }
-}
-
-/// The type without its dictionary or runs.
-pub(super) fn values_of(data_type: &DataType) -> &DataType {
-    match data_type {
-        DataType::Dictionary(_, values) => values_of(values),
-        DataType::RunEndEncoded(_, values) => values_of(values.data_type()),
-        plain => plain,
     }
 }
 

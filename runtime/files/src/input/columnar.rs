@@ -1,6 +1,6 @@
 //! Parquet and Arrow files, which bring their own columns.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use arrow::datatypes::{Metadata, SchemaRef, TimeUnit};
 
 use crate::dataset::{Columns, Dataset, FileColumns};
@@ -17,12 +17,11 @@ pub(super) fn survey(
     options: &InputOptions,
 ) -> Result<(Columns, Metadata, TimeUnit)> {
     // Nanoseconds end in the year 2262, and Spark's tables often hold 9999-12-31.
-    for unit in [TimeUnit::Nanosecond, TimeUnit::Microsecond] {
-        if let Some((columns, metadata)) = survey_in(unit, sources, format, options)? {
-            return Ok((columns, metadata, unit));
-        }
-    }
-    bail!("there are no files")
+    let surveyed = match survey_in(TimeUnit::Nanosecond, sources, format, options)? {
+        None => survey_in(TimeUnit::Microsecond, sources, format, options)?,
+        fitting => fitting,
+    };
+    surveyed.context("there are no files")
 }
 
 /// `None` if nanoseconds will not do.
@@ -31,7 +30,7 @@ fn survey_in(
     sources: &[Source],
     format: Format,
     options: &InputOptions,
-) -> Result<Option<(Columns, Metadata)>> {
+) -> Result<Option<(Columns, Metadata, TimeUnit)>> {
     let look = |source: &Source| -> Result<(SchemaRef, FileColumns, bool)> {
         let contents = source.open_as(Some(format), options)?;
         if format == Format::Arrow {
@@ -63,7 +62,7 @@ fn survey_in(
         |source| look(source).with_context(|| source.cannot_read()),
         |source, seen| take(source, seen).with_context(|| source.cannot_read()),
     )?;
-    Ok(all.filter(|_| all_fit))
+    Ok(all.filter(|_| all_fit).map(|(columns, metadata)| (columns, metadata, unit)))
 }
 
 pub(super) fn read(

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use anabranch_values::assemble;
 use anyhow::Result;
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::DataType::{BinaryView, LargeListView, ListView, Utf8View};
 use arrow::datatypes::Schema;
 
@@ -17,9 +18,11 @@ pub(super) fn each(batch: &RecordBatch, most_rows: usize, sink: Sink<'_>) -> Res
     }
     for start in (0..rows).step_by(most_rows.min(BATCH_ROWS)) {
         let slice = batch.slice(start, most_rows.min(BATCH_ROWS).min(rows - start));
-        let (columns, rows) = (slice.columns().iter().map(compacted).collect(), slice.num_rows());
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        sink(RecordBatch::try_new_with_options(slice.schema(), columns, &options)?)?;
+        sink(assemble(
+            slice.schema_ref(),
+            slice.columns().iter().map(compacted).collect(),
+            slice.num_rows(),
+        )?)?;
     }
     Ok(())
 }

@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 
-use anabranch_values::cast_strictly;
-use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt64Array, make_array,
-};
+use anabranch_values::{assemble, cast_strictly};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, RecordBatch, UInt64Array, make_array};
 use arrow::compute::{concat, take};
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
@@ -32,8 +30,7 @@ impl Dictionaries {
             let extended = self.within(column.to_data(), &mut next);
             extended.map(make_array).map_err(|error| Error::from(error).in_column(field.name()))
         });
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        Ok(RecordBatch::try_new_with_options(batch.schema(), columns.collect::<Result<_>>()?, &options)?)
+        Ok(assemble(batch.schema_ref(), columns.collect::<Result<_>>()?, batch.num_rows())?)
     }
 
     fn within(&mut self, data: ArrayData, next: &mut usize) -> Result<ArrayData, ArrowError> {

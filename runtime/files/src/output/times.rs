@@ -1,9 +1,10 @@
 //! Dates, times and durations as text, or else an error. Arrow would write the error in place of the value.
 
+use anabranch_values::per_second;
 use arrow::array::timezone::Tz;
 use arrow::array::{Array, AsArray, Int64Array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{DateTime, Offset, SecondsFormat, Utc};
@@ -21,15 +22,11 @@ pub(super) struct Times<'a> {
 impl<'a> Times<'a> {
     pub(super) fn new(array: &'a dyn Array) -> Result<Self, ArrowError> {
         let zoned = match array.data_type() {
-            DataType::Timestamp(unit, Some(zone)) => {
-                let per_second = match unit {
-                    TimeUnit::Second => 1,
-                    TimeUnit::Millisecond => 1_000,
-                    TimeUnit::Microsecond => 1_000_000,
-                    TimeUnit::Nanosecond => 1_000_000_000,
-                };
-                Some((cast(array, &DataType::Int64)?.as_primitive().clone(), per_second, zone.parse()?))
-            }
+            DataType::Timestamp(unit, Some(zone)) => Some((
+                cast(array, &DataType::Int64)?.as_primitive().clone(),
+                per_second(*unit),
+                zone.parse()?,
+            )),
             _ => None,
         };
         Ok(Self {

@@ -4,11 +4,12 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use anabranch_values::canonical_floats;
+use anabranch_values::per_second;
 use arrow::array::*;
 use arrow::datatypes::*;
 
 use super::decode::{cast, wide};
-use super::types::{MAX_SHORT_DIGITS, Type, per_second, power_of_ten};
+use super::types::{MAX_SHORT_DIGITS, Type, power_of_ten};
 use crate::error::{Error, Result};
 
 /// Refuses a cast that [`convert`] cannot do as DuckDB would.

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use anabranch_values::per_second;
 use anabranch_values::{Extension, canonical_floats, cast_strictly};
 use arrow::array::*;
 use arrow::buffer::NullBuffer;
 use arrow::compute::take;
 use arrow::datatypes::*;
 
-use super::types::{MAX_DIGITS, Type, per_second};
+use super::types::{MAX_DIGITS, Type};
 use crate::error::{Error, Result};
 
 const MICROS_PER_DAY: i128 = 86_400_000_000;

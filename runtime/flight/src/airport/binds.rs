@@ -3,10 +3,9 @@
 //! Airport reads a scan's rows as the types of its bind, and checks nothing. A prepared statement keeps them for
 //! good, while a file can be replaced. The protocol has no room to hand them back to us, so we remember them.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::sync::{Mutex, PoisonError};
 
+use anabranch_core::front_end::Recent;
 use anabranch_core::{Error, ErrorKind, Result};
 use arrow::datatypes::{DataType, Schema};
 
@@ -14,31 +13,27 @@ use arrow::datatypes::{DataType, Schema};
 const REMEMBERED: usize = 50_000;
 
 /// Hashes, of what names a bind and of its columns.
-#[derive(Default)]
 pub(super) struct Binds {
     hasher: RandomState,
-    generations: Mutex<[HashMap<u64, u64>; 2]>,
+    columns: Recent<u64, u64>,
+}
+
+impl Default for Binds {
+    fn default() -> Self {
+        Self { hasher: RandomState::new(), columns: Recent::new(2 * REMEMBERED) }
+    }
 }
 
 impl Binds {
     /// Notes the columns of a bind, and refuses them if it is known with others.
     pub(super) fn note(&self, bind: impl Hash, schema: &Schema) -> Result<()> {
         let (bind, columns) = (self.hasher.hash_one(bind), self.hasher.hash_one(columns(schema)));
-
-        let [newer, older] = &mut *self.generations.lock().unwrap_or_else(PoisonError::into_inner);
-        let first = newer.get(&bind).or(older.get(&bind)).copied().unwrap_or(columns);
-        if newer.len() >= REMEMBERED {
-            *older = std::mem::take(newer);
-        }
-        newer.insert(bind, first);
-        if first == columns { Ok(()) } else { Err(changed()) }
+        if *self.columns.get_or_insert(bind, columns.into(), 1) == columns { Ok(()) } else { Err(changed()) }
     }
 
     /// Refuses a bind that is not remembered.
     pub(super) fn expect_known(&self, bind: Option<impl Hash>) -> Result<()> {
-        let bind = bind.map(|bind| self.hasher.hash_one(bind));
-        let generations = self.generations.lock().unwrap_or_else(PoisonError::into_inner);
-        if bind.is_some_and(|bind| generations.iter().any(|binds| binds.contains_key(&bind))) {
+        if bind.is_some_and(|bind| self.columns.get(&self.hasher.hash_one(bind)).is_some()) {
             return Ok(());
         }
         let problem = "this server did not bind the scan or has forgotten it, so it cannot tell whether the columns \

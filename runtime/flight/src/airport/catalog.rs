@@ -1,5 +1,6 @@
 //! The catalog: one schema, and the functions on offer in it.
 
+use anabranch_core::front_end::snake_case;
 use anabranch_core::{Error, ErrorKind, Function, Kind, Result};
 use arrow_flight::{Criteria, FlightDescriptor, FlightInfo};
 use bytes::Bytes;
@@ -8,7 +9,6 @@ use serde_json::{Value, json};
 
 use super::offer::{self, Signature};
 use super::{Airport, msgpack};
-use crate::native::functions::stability;
 use crate::service::{Messages, opening, send_each};
 use crate::wire::{Reader, schema_bytes};
 
@@ -59,7 +59,7 @@ impl Airport {
 
     fn info(&self, Signature { function, arguments, result }: &Signature<'_>) -> Result<FlightInfo> {
         let is_scalar = function.kind() == Kind::Scalar;
-        let stability = stability(function.metadata().stability);
+        let stability = snake_case(function.metadata().stability);
         let entry = Entry {
             r#type: if is_scalar { "scalar_function" } else { "table_function" },
             catalog: self.catalog_name(),

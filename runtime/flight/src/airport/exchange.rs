@@ -8,9 +8,9 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use serde::Deserialize;
 
+use super::answers::Answers;
 use super::output::Output;
 use super::resends::Resends;
-use super::turns::Turns;
 use super::validity::Validity;
 use super::{Airport, msgpack};
 use crate::service::{Messages, opening};
@@ -49,7 +49,7 @@ impl Airport {
             let mut validity = Validity::default();
             replies.map(move |reply| output.write(&validity.pad(output.plain(&reply?.batch)?)?, &[])).boxed()
         } else {
-            Turns::messages(&self, replies, output, resends)
+            Answers::messages(&self, replies, output, resends)
         };
         Ok(stream::iter([Ok(schema)]).chain(batches).boxed())
     }

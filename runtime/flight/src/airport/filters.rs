@@ -4,7 +4,8 @@
 
 use std::sync::Arc;
 
-use anabranch_core::filter::{Expr, Filter, History, Literal, col};
+use anabranch_core::filter::{Expr, Filter, Literal, col};
+use anabranch_core::front_end::accepts_filter;
 use anabranch_values::cast_strictly;
 use arrow::array::{
     ArrayRef, BooleanArray, Decimal128Array, Float64Array, Int64Array, StringArray, UInt64Array,
@@ -28,7 +29,7 @@ pub(super) fn translate(json: &[u8], schema: &Schema, column_ids: &[u64]) -> Opt
     let numbered = (!conditions.is_empty()).then_some(conditions)?.into_iter().enumerate();
     let filter = numbered.fold(Filter::new(), |filter, (id, expr)| filter.advisory(id.to_string(), expr));
     // One that is past a limit would fail the call.
-    History::bind(&filter, schema).is_ok().then_some(filter)
+    accepts_filter(schema, &filter).then_some(filter)
 }
 
 struct Scope<'a> {

@@ -4,6 +4,7 @@
 //! Under the strict one the server refuses what Airport might get wrong, even where it would have been right.
 
 mod actions;
+mod answers;
 mod binds;
 mod catalog;
 mod exchange;
@@ -13,7 +14,6 @@ mod offer;
 mod output;
 mod resends;
 mod scan;
-mod turns;
 mod validity;
 
 use std::sync::Arc;
@@ -24,10 +24,10 @@ use arrow_flight::FlightDescriptor;
 use http::{HeaderMap, HeaderValue};
 use prost::Message;
 
+use self::answers::Guard;
 use self::binds::Binds;
-use self::turns::Guard;
 use crate::call::value;
-use crate::service::Messages;
+use crate::service::{FlightService, Messages};
 use crate::wire::Reader;
 use crate::wire::status::{bad_request, invalid};
 
@@ -78,21 +78,16 @@ pub(crate) struct Airport {
 }
 
 impl Airport {
-    pub(crate) fn new(
-        runtime: Runtime,
-        principal: String,
-        max_message_bytes: usize,
-        catalog: Arc<Catalog>,
-        allows_joins: bool,
-        headers: &HeaderMap,
-    ) -> Self {
+    pub(crate) fn new(service: &FlightService, principal: String, headers: &HeaderMap) -> Self {
+        let (runtime, catalog) = (service.runtime.clone(), service.catalog.clone());
         let [trace_id, schema_filter] = [TRACE_ID, SCHEMA_FILTER].map(|name| headers.get(name).cloned());
         let is_strict = headers.get(CATALOG).is_some_and(|name| name == catalog.strict_name.as_str());
-        let guard = match (is_strict, allows_joins) {
+        let guard = match (is_strict, service.allows_airport_joins) {
             (true, _) => Guard::Always,
             (false, false) => Guard::IfRowsFlowed,
             (false, true) => Guard::Never,
         };
+        let max_message_bytes = service.max_message_bytes;
         Self { runtime, principal, max_message_bytes, catalog, is_strict, guard, trace_id, schema_filter }
     }
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use anabranch_core::Result;
-use anabranch_values::cast_strictly;
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use anabranch_values::{assemble, cast_strictly, children, values_of, with_children};
+use arrow::array::{RecordBatch, new_null_array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use crate::wire::{BatchWriter, Outgoing};
 
@@ -29,21 +29,9 @@ fn plain_field(field: &Field) -> Field {
 }
 
 fn plain_type(data_type: &DataType) -> DataType {
-    use DataType::*;
-    let plain = |field: &FieldRef| Arc::new(plain_field(field));
-    match data_type {
-        Dictionary(_, values) => plain_type(values),
-        List(item) => List(plain(item)),
-        LargeList(item) => LargeList(plain(item)),
-        ListView(item) => ListView(plain(item)),
-        LargeListView(item) => LargeListView(plain(item)),
-        FixedSizeList(item, len) => FixedSizeList(plain(item), *len),
-        Map(entries, sorted) => Map(plain(entries), *sorted),
-        Struct(fields) => Struct(fields.iter().map(plain).collect()),
-        Union(fields, mode) => Union(fields.iter().map(|(id, field)| (id, plain(field))).collect(), *mode),
-        RunEndEncoded(_, values) => plain_type(values.data_type()),
-        other => other.clone(),
-    }
+    let values = values_of(data_type);
+    let within: Vec<_> = children(values).into_iter().map(|field| Arc::new(plain_field(field))).collect();
+    if within.is_empty() { values.clone() } else { with_children(values, within) }
 }
 
 /// Writes the batches of one stream.
@@ -81,9 +69,7 @@ impl Output {
             Some(index) => cast_strictly(batch.column(*index), field.data_type()),
             None => Ok(new_null_array(&DataType::Null, batch.num_rows())),
         });
-        let columns = columns.collect::<Result<Vec<ArrayRef>, _>>()?;
-        let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &rows)?)
+        Ok(assemble(&self.schema, columns.collect::<Result<_, _>>()?, batch.num_rows())?)
     }
 
     /// Writes a batch that is [plain](Self::plain).

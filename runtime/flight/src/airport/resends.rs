@@ -1,7 +1,7 @@
 //! Notices a chunk of input that Airport sends twice.
 //!
-//! If a turn has several chunks, another pipeline can read its end. The pipeline that began it then sends its input
-//! again. Input may also just repeat, so only a chunk whose turn had several is watched for.
+//! If an answer has several chunks, another pipeline can read its end. The pipeline that began it then sends its input
+//! again. Input may also just repeat, so only a chunk whose answer had several is watched for.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -10,13 +10,13 @@ use arrow::array::RecordBatch;
 
 use crate::wire::status::exhausted;
 
-/// Shared by the input of an exchange and its turns.
+/// Shared by the input of an exchange and its answers.
 #[derive(Clone, Default)]
 pub(super) struct Resends(Arc<Mutex<Chunks>>);
 
 #[derive(Default)]
 struct Chunks {
-    /// Airport waits for the end of a turn before it sends more, so this is the chunk that is being answered.
+    /// Airport waits for the end of an answer before it sends more, so this is the chunk that is being answered.
     latest: Option<RecordBatch>,
     watched: Vec<RecordBatch>,
 }

@@ -1,6 +1,6 @@
 //! A call's order, sample, point in history and COPY file.
 
-use anabranch_core::{At, CopyFile, OrderBy, Result, Sample};
+use anabranch_core::{At, CopyFile, OrderBy, Result};
 use anabranch_proto::v1;
 use anabranch_proto::v1::value::Kind;
 
@@ -21,14 +21,6 @@ pub(super) fn order_by_from_wire(wire: v1::OrderBy) -> Result<OrderBy> {
 pub(super) fn order_by_to_wire(order: OrderBy) -> v1::OrderBy {
     let OrderBy { column, descending, nulls_first, limit, .. } = order;
     v1::OrderBy { column, descending, nulls_first, limit }
-}
-
-pub(super) fn sample_from_wire(v1::Sample { percentage, seed }: v1::Sample) -> Sample {
-    Sample::new(percentage, seed)
-}
-
-pub(super) fn sample_to_wire(Sample { percentage, seed, .. }: Sample) -> v1::Sample {
-    v1::Sample { percentage, seed }
 }
 
 pub(super) fn at_from_wire(v1::At { unit, value }: v1::At) -> Result<At> {

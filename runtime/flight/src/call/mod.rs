@@ -5,8 +5,8 @@ pub(crate) mod secret;
 pub(crate) mod value;
 
 use anabranch_core::filter::Filter;
-use anabranch_core::front_end::Columns;
-use anabranch_core::{Call, Error, Result, Validators};
+use anabranch_core::front_end::{self, Columns};
+use anabranch_core::{Call, Error, Result, Sample, Validators};
 use anabranch_proto::v1;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -83,7 +83,7 @@ pub(crate) fn from_wire(wire: v1::Call, max_bytes: usize) -> Result<Asked> {
         call = call.order_by(hints::order_by_from_wire(order_by)?);
     }
     if let Some(sample) = sample {
-        call = call.sample(hints::sample_from_wire(sample));
+        call = call.sample(Sample::new(sample.percentage, sample.seed));
     }
     if let Some(at) = at {
         call = call.at(hints::at_from_wire(at)?);
@@ -96,7 +96,7 @@ pub(crate) fn from_wire(wire: v1::Call, max_bytes: usize) -> Result<Asked> {
 
 /// A call as a client sends it. Its values travel as Arrow, and so keep their types.
 pub(crate) fn to_wire(call: &Call) -> Result<v1::Call> {
-    let request = call.request();
+    let request = front_end::request(call);
     // On the wire, no columns and no workers would mean that nothing was asked.
     let columns = match &request.columns {
         None => Vec::new(),
@@ -121,7 +121,7 @@ pub(crate) fn to_wire(call: &Call) -> Result<v1::Call> {
         join_keys,
         group_by: request.group_by.clone(),
         order_by: request.order_by.clone().map(hints::order_by_to_wire),
-        sample: request.sample.map(hints::sample_to_wire),
+        sample: request.sample.map(|Sample { percentage, seed, .. }| v1::Sample { percentage, seed }),
         at: request.at.clone().map(hints::at_to_wire),
         copy: request.copy.clone().map(hints::copy_to_wire).transpose()?,
         ..v1::Call::default()

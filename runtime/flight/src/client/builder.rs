@@ -5,15 +5,15 @@ use std::io;
 use std::sync::Arc;
 
 use anabranch_core::Result;
+use anabranch_net::{Io, tls};
 use http::uri::Authority;
 use http::{HeaderValue, Uri};
-use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::ServerName;
 
 use super::Client;
 use super::connection::Connection;
-use crate::net::{Io, tls};
 use crate::wire::status::invalid;
 
 /// Sets up a [`Client`] that has a token, or uses TLS.

@@ -2,15 +2,16 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use anabranch_core::{ExecutionId, Input, Result, Rows, Secret, Status, SubstreamStatus};
+use anabranch_core::front_end::{Mailbox, Opened, Pages};
+use anabranch_core::{ExecutionId, Input, Result, Secret, Status, SubstreamStatus};
 use anabranch_proto::v1;
 use anabranch_proto::v1::request::Kind;
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use futures::future::BoxFuture;
-use futures::stream::{self, BoxStream};
-use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
+use async_trait::async_trait;
+use futures::Stream;
+use futures::future::OptionFuture;
 
 use super::{Client, Replies};
 use crate::call::secret;
@@ -85,42 +86,6 @@ impl Execution {
         let (execution_id, secrets) = (self.id.to_string(), secret::to_wire(&self.secrets)?);
         Ok(Kind::Substream(v1::Substream { execution_id, id, secrets, needs_secrets: false }))
     }
-
-    /// Runs the whole fan-out.
-    pub(super) async fn run(
-        self,
-        schema: SchemaRef,
-        mut partitions: Vec<BoxStream<'static, Result<RecordBatch>>>,
-    ) -> Result<Rows> {
-        let lease = Lease(Some(self.clone()));
-        if partitions.is_empty() {
-            partitions.push(stream::empty().boxed());
-        }
-        let count = partitions.len() as u64;
-        let start = |(id, batches)| {
-            let (execution, schema, inputs) =
-                (self.clone(), Some(schema.clone()), Input::from_batches(batches));
-            async move { execution.substream(id, schema, inputs).await.map(Replies::into_rows) }.boxed()
-        };
-        let rows = side_by_side((0..).zip(partitions).map(start).collect()).await?;
-        let finalize = async move { self.finalize(count).await.map(Replies::into_rows) }.try_flatten_stream();
-        Ok(lease.release_after(rows.schema().clone(), rows.chain(finalize)))
-    }
-
-    /// Reads the whole scan.
-    pub(super) async fn scan(self, substreams: usize) -> Result<Rows> {
-        let lease = Lease(Some(self.clone()));
-        let start = |id| {
-            let execution = self.clone();
-            async move {
-                execution.client.do_get(execution.substream_request(id)?).await.map(Replies::into_rows)
-            }
-            .boxed()
-        };
-        let count = substreams.min(self.max_workers.unwrap_or(1)).clamp(1, MAX_EXCHANGES as usize);
-        let rows = side_by_side((0..count as u64).map(start).collect()).await?;
-        Ok(lease.release_after(rows.schema().clone(), rows))
-    }
 }
 
 fn status_from_wire(v1::Status { substreams, sealed, finalized }: v1::Status) -> Status {
@@ -135,46 +100,60 @@ fn status_from_wire(v1::Status { substreams, sealed, finalized }: v1::Status) ->
     status
 }
 
-/// The rows of one or more substreams, in any order. The first is started now, because it brings the schema.
-async fn side_by_side(mut substreams: Vec<BoxFuture<'static, Result<Rows>>>) -> Result<Rows> {
-    let first = substreams.remove(0).await?;
-    let schema = first.schema().clone();
-    let others = substreams.into_iter().map(|start| start.try_flatten_stream().boxed());
-    let all: Vec<_> = [first.boxed()].into_iter().chain(others).collect();
-    Ok(Rows::from_batches(schema, stream::iter(all).flatten_unordered(MAX_EXCHANGES as usize)))
+/// An execution that nobody else knows of, and that is released with this handle.
+pub(super) struct Private {
+    execution: Execution,
+    is_released: AtomicBool,
 }
 
-/// Releases an execution that nobody else knows of.
-struct Lease(Option<Execution>);
-
-impl Lease {
-    fn release_after(
-        self,
-        schema: SchemaRef,
-        rows: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
-    ) -> Rows {
-        Rows::from_batches(schema, rows.chain(stream::once(self.release()).filter_map(|()| async { None })))
+impl Private {
+    pub(super) fn new(execution: Execution) -> Self {
+        Self { execution, is_released: false.into() }
     }
 
-    async fn release(mut self) {
-        if let Some(execution) = self.0.take() {
-            release_quietly(execution).await;
-        }
+    /// A failure does not spoil the result, and the execution will expire.
+    fn release_once(&self) -> Option<impl Future<Output = ()> + use<>> {
+        let execution = (!self.is_released.swap(true, Ordering::Relaxed)).then(|| self.execution.clone())?;
+        Some(async move {
+            if let Err(error) = execution.release().await {
+                tracing::debug!(execution = %execution.id, ?error, "could not release an execution");
+            }
+        })
     }
 }
 
-impl Drop for Lease {
+#[async_trait]
+impl Opened for Private {
+    fn max_workers(&self) -> usize {
+        self.execution.max_workers.unwrap_or(1)
+    }
+
+    fn max_open(&self) -> Option<usize> {
+        Some(MAX_EXCHANGES as usize)
+    }
+
+    async fn substream(&self, id: u64, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<Pages> {
+        let execution = &self.execution;
+        Ok(match schema {
+            Some(_) => execution.substream(id, schema, mailbox).await?.into_pages(),
+            None => execution.client.do_get(execution.substream_request(id)?).await?.into_pages(),
+        })
+    }
+
+    async fn finalize(&self, substreams: u64) -> Result<Pages> {
+        Ok(self.execution.finalize(substreams).await?.into_pages())
+    }
+
+    async fn close(&self) {
+        OptionFuture::from(self.release_once()).await;
+    }
+}
+
+impl Drop for Private {
     fn drop(&mut self) {
-        if let Some(execution) = self.0.take() {
-            execution.client.connection.clone().in_background(release_quietly(execution));
-        }
-    }
-}
-
-/// A failure does not spoil the result, and the execution will expire.
-async fn release_quietly(execution: Execution) {
-    if let Err(error) = execution.release().await {
-        tracing::debug!(execution = %execution.id, ?error, "could not release an execution");
+        self.release_once()
+            .into_iter()
+            .for_each(|release| self.execution.client.connection.in_background(release));
     }
 }
 

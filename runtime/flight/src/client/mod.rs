@@ -11,18 +11,21 @@ use std::fmt::{self, Display};
 use std::pin::Pin;
 use std::sync::Arc;
 
+use anabranch_core::front_end::{self, Caller, Mailbox, Opened, Pages};
 use anabranch_core::{Call, Error, ErrorKind, ExecutionId, Input, Result, Rows};
 use anabranch_proto::v1;
 use anabranch_proto::v1::request::Kind;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow_flight::{Action, Criteria, FlightInfo, Ticket};
+use async_trait::async_trait;
 use futures::{FutureExt, Stream, StreamExt};
 use prost::Message;
 
 pub use self::builder::ClientBuilder;
 use self::connection::Connection;
 pub use self::execution::Execution;
+use self::execution::Private;
 pub use self::functions::{FunctionInfo, ParamInfo};
 pub use self::replies::{Replies, Reply};
 use crate::{OpenSubstream, cache, call};
@@ -110,7 +113,7 @@ impl Client {
         if substreams <= 1 {
             return self.do_get(Kind::Call(Box::new(call::to_wire(&call)?))).await.map(Replies::into_rows);
         }
-        self.open(call).await?.scan(substreams).await
+        front_end::scan(self, call, substreams).await
     }
 
     /// Reads a table function on one substream, and sends it [filter deltas](Input::Filters) as they come.
@@ -158,9 +161,7 @@ impl Client {
     where
         S: Stream<Item = Result<RecordBatch>> + Send + 'static,
     {
-        let partitions = partitions.into_iter().map(|batches| batches.boxed());
-        let partitions = partitions.collect();
-        self.open(call).await?.run(schema, partitions).await
+        front_end::fan_out(self, call, schema, partitions).await
     }
 
     async fn do_exchange(
@@ -181,6 +182,20 @@ impl Client {
     async fn act<R: Message + Default>(&self, name: &str, body: &impl Message) -> Result<R> {
         let reader = self.connection.ask("DoAction", &Action::new(name, body.encode_to_vec())).await?;
         R::decode(reader.only_message::<arrow_flight::Result>().await?.body).map_err(bad_reply)
+    }
+}
+
+#[async_trait]
+impl Caller for Client {
+    async fn start(&self, call: Call, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<Pages> {
+        Ok(match schema {
+            Some(schema) => self.exchange(call, schema, mailbox).await?.into_pages(),
+            None => self.exchange_scan(call, mailbox).await?.into_pages(),
+        })
+    }
+
+    async fn open_private(&self, call: Call) -> Result<Arc<dyn Opened>> {
+        Ok(Arc::new(Private::new(self.open(call).await?)))
     }
 }
 

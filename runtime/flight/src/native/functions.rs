@@ -1,6 +1,7 @@
 //! `ListFlights`: the functions on offer.
 
-use anabranch_core::{Function, Monotonicity, Param, Result, SecretLookup, SecretType, Stability};
+use anabranch_core::front_end::snake_case;
+use anabranch_core::{Function, Param, Result, SecretLookup, SecretType};
 use anabranch_proto::{Encoding, v1};
 use arrow_flight::{Criteria, FlightDescriptor, FlightInfo};
 
@@ -43,9 +44,9 @@ pub(crate) fn describe(function: &Function) -> v1::FunctionInfo {
         max_workers: function.max_workers().map(|limit| limit as u64),
         settings: function.settings().iter().map(describe_param).collect(),
         return_type: function.return_type().map(ToString::to_string),
-        stability: stability(metadata.stability).to_owned(),
+        stability: snake_case(metadata.stability),
         handles_nulls: metadata.handles_nulls,
-        monotonicity: metadata.monotonicity.iter().map(|&each| monotonicity(each).to_owned()).collect(),
+        monotonicity: metadata.monotonicity.iter().map(snake_case).collect(),
         categories: metadata.categories.clone(),
         tags: tags.collect(),
         examples: examples.collect(),
@@ -83,23 +84,4 @@ fn describe_secret_type(SecretType { name, description, keys, .. }: SecretType) 
         redacted: key.redacted,
     });
     v1::SecretType { name, description, keys: keys.collect() }
-}
-
-pub(crate) fn stability(stability: Stability) -> &'static str {
-    match stability {
-        Stability::Consistent => "consistent",
-        Stability::ConsistentWithinQuery => "consistent_within_query",
-        _ => "volatile",
-    }
-}
-
-fn monotonicity(monotonicity: Monotonicity) -> &'static str {
-    match monotonicity {
-        Monotonicity::Constant => "constant",
-        Monotonicity::NonDecreasing => "non_decreasing",
-        Monotonicity::StrictlyIncreasing => "strictly_increasing",
-        Monotonicity::NonIncreasing => "non_increasing",
-        Monotonicity::StrictlyDecreasing => "strictly_decreasing",
-        _ => "unknown",
-    }
 }

@@ -1,6 +1,6 @@
 //! `GetSchema` and `GetFlightInfo`: what a scan will give, and the endpoints that share it.
 
-use anabranch_core::{Call, Cardinality, Result};
+use anabranch_core::{Call, Cardinality, Result, front_end};
 use anabranch_proto::{Encoding, v1};
 use arrow_flight::{FlightDescriptor, FlightEndpoint, FlightInfo, SchemaResult, Ticket};
 
@@ -65,7 +65,7 @@ fn described_call(descriptor: &FlightDescriptor) -> Result<(v1::Call, Encoding)>
 
 /// A cardinality counts the whole source. A filter, a sample or a limit may leave fewer rows.
 fn exact_rows(call: &Call, Cardinality { estimate, max, .. }: Cardinality) -> Option<i64> {
-    let request = call.request();
+    let request = front_end::request(call);
     let has_limit = request.order_by.as_ref().is_some_and(|order| order.limit.is_some());
     let is_whole = request.filter.is_none() && request.sample.is_none() && !has_limit;
     estimate.filter(|_| is_whole && estimate == max)?.try_into().ok()

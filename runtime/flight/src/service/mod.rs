@@ -12,7 +12,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anabranch_core::{Result, Runtime};
-use http::header::AUTHORIZATION;
+use anabranch_net::{Authenticate, principal};
 use http::request::Parts;
 use http::{Request, Response};
 use tonic::Status;
@@ -26,11 +26,9 @@ use self::body::{chunks, respond};
 pub use self::serve::serve;
 use crate::airport::{self, Airport, Catalog};
 use crate::native::Native;
-use crate::net::Peer;
 use crate::wire::status::to_status;
 use crate::wire::{LARGEST_MESSAGE, Reader, SERVICE, http2};
 
-type Authenticate = Arc<dyn Fn(Option<&str>) -> Result<String> + Send + Sync>;
 type Trace = Arc<dyn Fn(&Parts) -> Span + Send + Sync>;
 
 /// Serves a [`Runtime`] over Arrow Flight.
@@ -46,10 +44,10 @@ type Trace = Arc<dyn Fn(&Parts) -> Span + Send + Sync>;
 /// ```
 #[derive(Clone)]
 pub struct FlightService {
-    runtime: Runtime,
-    catalog: Arc<Catalog>,
-    allows_airport_joins: bool,
-    max_message_bytes: usize,
+    pub(crate) runtime: Runtime,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) allows_airport_joins: bool,
+    pub(crate) max_message_bytes: usize,
     keepalive: Duration,
     authenticate: Option<Authenticate>,
     trace: Option<Trace>,
@@ -75,51 +73,45 @@ impl FlightService {
     /// Names the catalog that DuckDB's Airport extension attaches. The default is `anabranch`. The name with
     /// `_strict` after it attaches the same functions, and refuses what Airport might get wrong.
     #[must_use]
-    pub fn catalog(mut self, name: impl Into<String>) -> Self {
-        self.catalog = Catalog::new(name);
-        self
+    pub fn catalog(self, name: impl Into<String>) -> Self {
+        Self { catalog: Catalog::new(name), ..self }
     }
 
     /// Lets Airport pass a join as the table of any function. A `UNION ALL` looks the same to the server, and can
     /// then give wrong rows. The strict catalog still refuses both.
     #[must_use]
-    pub fn allow_airport_joins(mut self, allow: bool) -> Self {
-        self.allows_airport_joins = allow;
-        self
+    pub fn allow_airport_joins(self, allow: bool) -> Self {
+        Self { allows_airport_joins: allow, ..self }
     }
 
     /// Sets the size of the largest message to accept, both as sent and uncompressed. gRPC allows up to 2 GiB.
     #[must_use]
-    pub fn max_message_bytes(mut self, bytes: usize) -> Self {
-        self.max_message_bytes = bytes.min(LARGEST_MESSAGE);
-        self
+    pub fn max_message_bytes(self, bytes: usize) -> Self {
+        Self { max_message_bytes: bytes.min(LARGEST_MESSAGE), ..self }
     }
 
     /// Sets how long a client may be silent before it is pinged, and how long it then has to answer before
     /// its calls are cancelled. The default is 30 seconds. It applies to [`serve`] and [`server`](Self::server).
     #[must_use]
-    pub fn keepalive(mut self, interval: Duration) -> Self {
-        self.keepalive = interval;
-        self
+    pub fn keepalive(self, interval: Duration) -> Self {
+        Self { keepalive: interval, ..self }
     }
 
     /// Checks each call: given its `authorization` header, this names the principal or refuses. An execution
     /// is visible only to the principal that opened it. By default a client with a certificate is [a principal
-    /// of its own](Peer::principal), and all others are one.
+    /// of its own](crate::Peer::principal), and all others are one.
     #[must_use]
     pub fn authenticate(
-        mut self,
+        self,
         check: impl Fn(Option<&str>) -> Result<String> + Send + Sync + 'static,
     ) -> Self {
-        self.authenticate = Some(Arc::new(check));
-        self
+        Self { authenticate: Some(Arc::new(check)), ..self }
     }
 
     /// Runs each call in the span that this makes from its head, as from a `traceparent` header.
     #[must_use]
-    pub fn trace(mut self, span: impl Fn(&Parts) -> Span + Send + Sync + 'static) -> Self {
-        self.trace = Some(Arc::new(span));
-        self
+    pub fn trace(self, span: impl Fn(&Parts) -> Span + Send + Sync + 'static) -> Self {
+        Self { trace: Some(Arc::new(span)), ..self }
     }
 
     /// A tonic server with the HTTP/2 settings that suit this service.
@@ -138,35 +130,19 @@ impl FlightService {
             .http2_keepalive_timeout(Some(self.keepalive))
     }
 
-    fn principal(&self, head: &Parts) -> Result<String> {
-        match &self.authenticate {
-            Some(check) => check(head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok())),
-            None => Ok(head.extensions.get().and_then(Peer::principal).unwrap_or_default().to_owned()),
-        }
-    }
-
     fn route(&self, request: Request<Body>) -> Response<Body> {
         let (head, body) = request.into_parts();
         let _entered = self.trace.as_ref().map(|span| span(&head).entered());
-        let principal = match self.principal(&head) {
+        let principal = match principal(self.authenticate.as_ref(), &head.headers, head.extensions.get()) {
             Ok(principal) => principal,
             Err(refusal) => return to_status(&refusal).into_http(),
         };
         let reader = Reader::new(chunks(body), self.max_message_bytes);
         let method = head.uri.path().rsplit('/').next().unwrap_or_default();
-        let (runtime, max_message_bytes) = (self.runtime.clone(), self.max_message_bytes);
         if airport::is_spoken(&head.headers) {
-            let airport = Airport::new(
-                runtime,
-                principal,
-                max_message_bytes,
-                self.catalog.clone(),
-                self.allows_airport_joins,
-                &head.headers,
-            );
-            return respond(airport.answer(method.to_owned(), reader));
+            return respond(Airport::new(self, principal, &head.headers).answer(method.to_owned(), reader));
         }
-        let native = Native::new(runtime, principal, max_message_bytes);
+        let native = Native::new(self.runtime.clone(), principal, self.max_message_bytes);
         match method {
             "DoExchange" => respond(native.do_exchange(reader)),
             "DoGet" => respond(native.do_get(reader)),

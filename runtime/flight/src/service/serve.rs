@@ -6,6 +6,8 @@ use std::io;
 use std::pin::pin;
 
 use anabranch_core::front_end::spawn_nearby;
+use anabranch_net::{Listener, Socket, on_strand, serve_each, sockets};
+use futures::FutureExt;
 use http::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::http2::Builder;
@@ -17,7 +19,6 @@ use tonic::service::Routes;
 use tower_service::Service;
 
 use super::{FlightService, health};
-use crate::net::{Listener, Socket};
 use crate::wire::http2;
 
 /// Serves connections from `listener`, a [`TcpListener`](tokio::net::TcpListener) or a [`Listener`] with TLS,
@@ -31,24 +32,15 @@ pub async fn serve(
     service: FlightService,
     shutdown: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let (draining, connections) = (CancellationToken::new(), TaskTracker::new());
-    let (runtime, settings) = (service.runtime.clone(), settings(&service));
-    let routes = Routes::new(service).add_service(health::service(draining.clone())).prepare();
-
-    let drain = draining.clone().drop_guard();
-    let (mut listener, mut shutdown) = (listener.into(), pin!(shutdown));
-    loop {
-        let socket = tokio::select! {
-            biased;
-            () = &mut shutdown => break,
-            socket = listener.accept() => socket,
-        };
-        let connection = serve_connection(settings.clone(), socket, routes.clone(), draining.clone());
-        connections.spawn(runtime.on_strand(connection));
-    }
-    drop((listener, drain));
-    connections.close();
-    connections.wait().await;
+    let (runtime, settings, connections) = (service.runtime.clone(), settings(&service), TaskTracker::new());
+    let routes = Routes::new(service);
+    // If this future is dropped, the connections go on, so that their clients can be told of a shutdown.
+    let serve = |socket, draining: CancellationToken| {
+        let routes = routes.clone().add_service(health::service(draining.clone())).prepare();
+        let connection = serve_connection(settings.clone(), socket, routes, draining);
+        connections.spawn(on_strand(&runtime, connection)).map(|served| served?)
+    };
+    serve_each(sockets(listener.into()), serve, None, shutdown).await;
     Ok(())
 }
 
@@ -70,26 +62,20 @@ fn settings(service: &FlightService) -> Builder<Nearby> {
 
 async fn serve_connection(
     settings: Builder<Nearby>,
-    socket: Socket,
+    (socket, peer): Socket,
     routes: Routes,
     draining: CancellationToken,
-) {
-    let peer = socket.peer().clone();
+) -> io::Result<()> {
     let route = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
         routes.clone().call(request)
     });
     let mut connection = pin!(settings.serve_connection(TokioIo::new(socket), route));
-    let outcome = match draining.run_until_cancelled(&mut connection).await {
-        Some(outcome) => outcome,
-        None => {
-            connection.as_mut().graceful_shutdown();
-            connection.await
-        }
-    };
-    if let Err(error) = outcome {
-        tracing::debug!(%error, "a connection failed");
+    if let Some(outcome) = draining.run_until_cancelled(&mut connection).await {
+        return outcome.map_err(io::Error::other);
     }
+    connection.as_mut().graceful_shutdown();
+    connection.await.map_err(io::Error::other)
 }
 
 /// Runs each call on its connection's strand.

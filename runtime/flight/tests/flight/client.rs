@@ -52,12 +52,12 @@ async fn pages_say_more_and_finalize_output_says_final() {
     let client = server.client().await;
     let pages =
         all(client.exchange(Call::new("pages"), schema(), ended([numbers(0..2), numbers([5])])).await).await;
-    let turns: Vec<_> = pages.iter().map(|reply| (reply.sequence, reply.more)).collect();
-    assert_eq!(turns, [(0, true), (0, false), (1, false)]);
+    let seen: Vec<_> = pages.iter().map(|reply| (reply.sequence, reply.more)).collect();
+    assert_eq!(seen, [(0, true), (0, false), (1, false)]);
 
     let sum = all(client.exchange(Call::new("sum"), schema(), ended([numbers(0..5)])).await).await;
-    let turns: Vec<_> = sum.iter().map(|reply| (values([&reply.batch]), reply.is_final)).collect();
-    assert_eq!(turns, [(vec![], false), (vec![10], true)]);
+    let seen: Vec<_> = sum.iter().map(|reply| (values([&reply.batch]), reply.is_final)).collect();
+    assert_eq!(seen, [(vec![], false), (vec![10], true)]);
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use std::error::Error as _;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use anabranch_core::front_end::{closest, suggestion};
 use anyhow::{Context, anyhow, bail};
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command};
@@ -80,23 +81,21 @@ pub(super) fn warn_of_mistyped_variables() {
     let settings = settings();
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
         let Some(key) = name.strip_prefix("ANABRANCH_").map(str::to_lowercase) else { continue };
-        let distance = |flag: &&Arg| strsim::damerau_levenshtein(flag.get_id().as_str(), &key);
-        if let Some(meant) =
-            settings.get_arguments().min_by_key(distance).filter(|flag| matches!(distance(flag), 1 | 2))
-        {
-            let meant = format!("ANABRANCH_{}", meant.get_id().as_str().to_uppercase());
+        let meant = closest(&key, settings.get_arguments().map(|flag| flag.get_id().as_str()));
+        if let Some(meant) = meant.filter(|meant| matches!(strsim::damerau_levenshtein(meant, &key), 1 | 2)) {
+            let meant = format!("ANABRANCH_{}", meant.to_uppercase());
             tracing::warn!("the variable {name:?} is not a setting; did you mean {meant}?");
         }
     }
 }
 
 fn find<'a>(settings: &'a Command, key: &str) -> anyhow::Result<&'a Arg> {
-    let likeness = |flag: &Arg| strsim::jaro(flag.get_id().as_str(), key);
-    match settings.get_arguments().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(flag) if flag.get_id() == key => Ok(flag),
-        Some(flag) if likeness(flag) > 0.7 => bail!("unknown key {key:?}; did you mean `{}`?", flag.get_id()),
-        _ => bail!("unknown key {key:?}; `serve --help` lists the settings"),
-    }
+    settings.get_arguments().find(|flag| flag.get_id() == key).with_context(|| {
+        match suggestion(key, settings.get_arguments().map(|flag| flag.get_id().as_str())) {
+            none if none.is_empty() => format!("unknown key {key:?}; `serve --help` lists the settings"),
+            hint => format!("unknown key {key:?}{hint}"),
+        }
+    })
 }
 
 fn checked(flag: &Arg, value: Value) -> anyhow::Result<Vec<String>> {

@@ -1,4 +1,4 @@
-//! Finds the key that seals the cursors of VGI over HTTP.
+//! Finds the key that encrypts the cursors of VGI over HTTP.
 
 use std::fs;
 use std::io::Write;

@@ -70,7 +70,7 @@ impl Lifecycle {
         if timeout(CANCEL_TIMEOUT, self.runtime.shutdown()).await.is_err() {
             warn!("exiting although some handlers have not returned");
         }
-        // A VGI client learns that its call was cancelled at its next turn, and could misread a silent close.
+        // A VGI client learns that its call was cancelled at its next request, and could misread a silent close.
         if !serving.is_terminated() {
             let _ = timeout(FAREWELL_TIMEOUT, serving).await;
         }

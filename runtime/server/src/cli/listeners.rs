@@ -54,7 +54,7 @@ pub(super) struct Listeners {
     #[arg(long, value_name = "SECONDS", default_value = "3600", value_parser = period)]
     pub cursor_lifetime: Duration,
 
-    /// A secret of at least 32 bytes that seals the cursors of VGI over HTTP [default: a random one, kept
+    /// A secret of at least 32 bytes that encrypts the cursors of VGI over HTTP [default: a random one, kept
     /// beside a SQLite store]
     #[arg(long, value_name = "FILE")]
     pub cursor_key_file: Option<PathBuf>,

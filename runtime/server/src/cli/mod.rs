@@ -31,6 +31,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anabranch_core::Function;
+
 #[cfg(feature = "functions")]
 use anabranch_functions::Access;
 use anyhow::Context;
@@ -138,27 +139,23 @@ impl Cli {
     }
 
     /// Sets the program's name, which `--version` prints and the default store's file is named after.
-    pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.name = name.into();
-        self
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
     }
 
     /// Sets the version that `--version` prints.
-    pub fn version(mut self, version: impl Into<String>) -> Self {
-        self.version = version.into();
-        self
+    pub fn version(self, version: impl Into<String>) -> Self {
+        Self { version: version.into(), ..self }
     }
 
     /// Sets the first line of `--help`.
-    pub fn about(mut self, about: impl Into<String>) -> Self {
-        self.about = about.into();
-        self
+    pub fn about(self, about: impl Into<String>) -> Self {
+        Self { about: about.into(), ..self }
     }
 
     /// Sets the name in DuckDB's `ATTACH 'name'`. It is `anabranch` by default.
-    pub fn catalog(mut self, name: impl Into<String>) -> Self {
-        self.catalog = name.into();
-        self
+    pub fn catalog(self, name: impl Into<String>) -> Self {
+        Self { catalog: name.into(), ..self }
     }
 
     /// Adds a function.
@@ -206,7 +203,11 @@ impl Cli {
             Ok(()) => ExitCode::SUCCESS,
             Err(error) if error.is::<Cancelled>() => ExitCode::from(130),
             Err(error) => {
-                let _ = write!(io::stderr(), "error: {}", printable_lines(&format!("{error:#}")));
+                // The runtime's own errors already quote their source.
+                let last = error.chain().position(|cause| cause.is::<anabranch_core::Error>());
+                let causes = error.chain().take(last.map_or(usize::MAX, |last| last + 1));
+                let text = Vec::from_iter(causes.map(ToString::to_string)).join(": ");
+                let _ = write!(io::stderr(), "error: {}", printable_lines(&text));
                 ExitCode::FAILURE
             }
         }

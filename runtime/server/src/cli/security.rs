@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anabranch_flight::{Listener, ServerTls};
+use anabranch_net::tls::offering;
+use anabranch_net::{Listener, ServerTls};
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use tokio::net::TcpListener;
@@ -77,11 +78,6 @@ impl Security {
         self.tokens.is_some() || self.checks_certificates
     }
 
-    /// Whether a caller's principal is its certificate. A token says more, so it wins.
-    pub(super) fn names_by_certificate(&self) -> bool {
-        self.checks_certificates && self.tokens.is_none()
-    }
-
     /// Checks the address of a listener that takes tokens and TLS.
     pub(super) fn check(&self, address: &Address) -> anyhow::Result<()> {
         if !self.authenticates() {
@@ -121,7 +117,7 @@ impl Security {
     /// Adds TLS, if it is set up, for this ALPN protocol.
     pub(super) fn protect(&self, listener: TcpListener, protocol: &[u8]) -> Listener {
         match &self.tls {
-            Some(tls) => Listener::with_tls(listener, tls.clone().offering(protocol)),
+            Some(tls) => Listener::with_tls(listener, offering(tls.clone(), protocol)),
             None => listener.into(),
         }
     }

@@ -14,7 +14,7 @@ use super::lifecycle::Lifecycle;
 use super::listeners::Listeners;
 use super::security::Security;
 use super::settings::Settings;
-use super::socket_file::SocketFile;
+use super::socket_file::{SocketFile, serve_vgi};
 use super::telemetry::Telemetry;
 use super::telemetry::metrics::Metrics;
 use super::telemetry::trace::request_span;
@@ -36,7 +36,7 @@ pub(super) async fn run(cli: Cli, listeners: &Listeners, settings: &Settings) ->
     if let Some(path) = &listeners.vgi_unix {
         let sockets = SocketFile::bind(path).await?.connections();
         let url = format!("unix://{}", std::path::absolute(path)?.display());
-        open.add("vgi-unix", &url, vgi.serve_sockets(sockets, None, life.draining()).map(Ok));
+        open.add("vgi-unix", &url, serve_vgi(&vgi, sockets, None, life.draining()).map(Ok));
     }
     if let Some(address) = &addresses.vgi_tcp {
         let listener = address.bind(listeners.keepalive).await?;
@@ -46,11 +46,7 @@ pub(super) async fn run(cli: Cli, listeners: &Listeners, settings: &Settings) ->
     if let Some(address) = &addresses.vgi_http {
         let listener = security.protect(address.bind(listeners.keepalive).await?, b"http/1.1");
         let url = format!("{http}://{}", listener.local_addr()?);
-        open.add(
-            "vgi-http",
-            &url,
-            vgi_http::serve(listener, &vgi, security.names_by_certificate(), life.draining()),
-        );
+        open.add("vgi-http", &url, vgi_http::serve(listener, &vgi, life.draining()));
     }
     let mut _admin = None;
     if let Some((address, metrics)) = addresses.admin.zip(metrics) {
@@ -90,8 +86,6 @@ fn services(
         let check = move |header: Option<&str>| tokens.principal(header);
         flight = flight.authenticate(check.clone());
         vgi = vgi.authenticate(check);
-    } else if security.names_by_certificate() {
-        vgi = vgi.authenticate(vgi_http::certificate_principal);
     }
     Ok((flight, vgi.build()?))
 }

@@ -4,10 +4,14 @@ use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use anabranch_net::{Io, accepted, serve_each};
+use anabranch_vgi::VgiService;
 use anyhow::{Context, bail, ensure};
-use futures::{Stream, stream};
+use futures::Stream;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
+use tokio_util::sync::CancellationToken;
 
 const BACKLOG: u32 = 1024;
 
@@ -30,9 +34,23 @@ impl SocketFile {
         bound.await.with_context(|| format!("cannot listen on {}", path.display()))
     }
 
-    pub(super) fn connections(self) -> impl Stream<Item = io::Result<UnixStream>> {
-        stream::poll_fn(move |cx| self.listener.poll_accept(cx).map_ok(|(socket, _)| socket).map(Some))
+    pub(super) fn connections(self) -> impl Stream<Item = UnixStream> {
+        accepted(move |cx| self.listener.poll_accept(cx))
     }
+}
+
+/// Serves VGI on these connections, as [`serve_each`] does.
+pub(super) async fn serve_vgi(
+    vgi: &VgiService,
+    sockets: impl Stream<Item = impl Io + 'static>,
+    idle_timeout: Option<Duration>,
+    shutdown: impl Future<Output = ()>,
+) {
+    let serve = |socket, draining: CancellationToken| {
+        let vgi = vgi.clone();
+        async move { vgi.serve_connection(socket, draining.cancelled()).await }
+    };
+    serve_each(sockets, serve, idle_timeout, shutdown).await;
 }
 
 impl Drop for SocketFile {

@@ -2,34 +2,31 @@
 
 use std::io;
 
-use anabranch_core::{Error, ErrorKind, Result};
-use anabranch_flight::{Listener, Peer, Socket};
+use anabranch_net::{Io, Listener, Peer, Socket, sockets};
 use anabranch_vgi::VgiService;
-use axum::extract::{ConnectInfo, Request};
-use axum::http::HeaderValue;
-use axum::http::header::AUTHORIZATION;
-use axum::middleware::{Next, from_fn, map_request};
+use axum::extract::Request;
+use axum::middleware::{Next, from_fn};
 use axum::response::Response;
 use axum::serve::ListenerExt;
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use tracing::Instrument;
 
 use super::telemetry::trace::request_span;
 
-/// With `by_certificate`, the service must authenticate with [`certificate_principal`].
 pub(super) async fn serve(
     listener: Listener,
     service: &VgiService,
-    by_certificate: bool,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> io::Result<()> {
-    let mut routes = service.router().layer(from_fn(traced));
-    if by_certificate {
-        routes = routes.layer(map_request(present_certificate));
-    }
+    let routes = service.router().layer(from_fn(traced));
     // axum hands a listener's own kind of address to its routes only through `tap_io`.
-    axum::serve(Connections(listener).tap_io(|_| ()), routes.into_make_service_with_connect_info::<Peer>())
-        .with_graceful_shutdown(shutdown)
-        .await
+    axum::serve(
+        Connections(sockets(listener).boxed()).tap_io(|_| ()),
+        routes.into_make_service_with_connect_info::<Peer>(),
+    )
+    .with_graceful_shutdown(shutdown)
+    .await
 }
 
 async fn traced(request: Request, next: Next) -> Response {
@@ -38,33 +35,15 @@ async fn traced(request: Request, next: Next) -> Response {
     next.run(Request::from_parts(head, body)).instrument(span).await
 }
 
-/// The service learns of its caller only from `Authorization`, so that header is replaced with what the
-/// handshake proved. Whatever the client put there is gone.
-async fn present_certificate(ConnectInfo(peer): ConnectInfo<Peer>, mut request: Request) -> Request {
-    match peer.principal().and_then(|principal| HeaderValue::from_str(principal).ok()) {
-        Some(principal) => request.headers_mut().insert(AUTHORIZATION, principal),
-        None => request.headers_mut().remove(AUTHORIZATION),
-    };
-    request
-}
-
-pub(super) fn certificate_principal(header: Option<&str>) -> Result<String> {
-    let refusal = || {
-        Error::new(ErrorKind::Unauthenticated, "unauthenticated", "this server needs a client certificate")
-    };
-    header.map(str::to_owned).ok_or_else(refusal)
-}
-
-struct Connections(Listener);
+struct Connections(BoxStream<'static, Socket>);
 
 impl axum::serve::Listener for Connections {
-    type Io = Socket;
+    type Io = Box<dyn Io>;
     type Addr = Peer;
 
-    async fn accept(&mut self) -> (Socket, Peer) {
-        let socket = self.0.accept().await;
-        let peer = socket.peer().clone();
-        (socket, peer)
+    async fn accept(&mut self) -> Socket {
+        let Some(socket) = self.0.next().await else { return std::future::pending().await };
+        socket
     }
 
     fn local_addr(&self) -> io::Result<Peer> {

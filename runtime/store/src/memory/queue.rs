@@ -24,7 +24,7 @@ impl Queue {
             return Ok(Some(piece.clone()));
         }
         if !self.waiting.is_empty() && nth > 0 && !self.claimed.contains_key(&(substream, nth - 1)) {
-            return Err(rules::claim_out_of_turn(substream, nth));
+            return Err(rules::claim_out_of_order(substream, nth));
         }
         Ok(self.waiting.pop_front().inspect(|piece| _ = self.claimed.insert((substream, nth), piece.clone())))
     }

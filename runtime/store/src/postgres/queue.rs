@@ -51,7 +51,7 @@ async fn take(db: &Transaction, id: ExecutionId, substream: u64, nth: u64) -> Re
                RETURNING claimed - 1";
     let Some(row) = db.one(sql, &[&bytea(&id)]).await? else { return Ok(None) };
     if nth > 0 && claimed(db, id, substream, nth - 1).await?.is_none() {
-        return Err(rules::claim_out_of_turn(substream, nth));
+        return Err(rules::claim_out_of_order(substream, nth));
     }
     let piece: i64 = get(&row, 0)?;
     let sql = "INSERT INTO anabranch.claims VALUES ($1, $2, $3, $4)";

@@ -25,7 +25,7 @@ use crate::{
     Slot, Store, stored,
 };
 
-/// How many free pages one transaction gives back, so that other writes get their turn.
+/// How many free pages one transaction gives back, so that other writes do not wait long.
 const VACUUM_PAGES: u64 = 2048;
 
 /// A [`Store`] in an SQLite file, which several processes on one machine may share.

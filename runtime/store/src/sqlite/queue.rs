@@ -48,7 +48,7 @@ fn take(db: &Connection, id: ExecutionId, substream: u64, nth: u64) -> Result<Op
                RETURNING claimed - 1";
     let Some(piece) = db.one(sql, [id.as_bytes()], |row| get(row, 0))? else { return Ok(None) };
     if nth > 0 && claimed(db, id, substream, nth - 1)?.is_none() {
-        return Err(rules::claim_out_of_turn(substream, nth));
+        return Err(rules::claim_out_of_order(substream, nth));
     }
     let sql = "INSERT INTO claims VALUES (?1, ?2, ?3, ?4)";
     db.run(sql, (id.as_bytes(), sought(substream), sought(nth), piece))?;

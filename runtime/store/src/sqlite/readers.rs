@@ -15,7 +15,7 @@ const CONNECTIONS: usize = 4;
 
 pub(super) struct Readers {
     connections: Vec<Arc<Mutex<Connection>>>,
-    turn: AtomicUsize,
+    next: AtomicUsize,
 }
 
 impl Readers {
@@ -23,7 +23,7 @@ impl Readers {
         let open = |_| Ok(Arc::new(Mutex::new(file::open_reader(path)?)));
         Ok(Self {
             connections: (0..CONNECTIONS).map(open).collect::<Result<_>>()?,
-            turn: AtomicUsize::new(0),
+            next: AtomicUsize::new(0),
         })
     }
 
@@ -47,7 +47,7 @@ impl Readers {
         let mut db = match self.connections.iter().find_map(|db| db.clone().try_lock_owned().ok()) {
             Some(idle) => idle,
             None => {
-                self.connections[self.turn.fetch_add(1, Relaxed) % CONNECTIONS].clone().lock_owned().await
+                self.connections[self.next.fetch_add(1, Relaxed) % CONNECTIONS].clone().lock_owned().await
             }
         };
         let outcome = tokio::task::spawn_blocking(move || work(&mut db)).await;

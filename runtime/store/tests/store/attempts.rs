@@ -151,9 +151,9 @@ async fn payloads_may_be_empty_or_large(store: Fixture) {
 async fn concurrent_attempts_leave_one_whole_commit(store: Fixture) {
     let (store, id) = (&store, store.execution().await);
     let label = |attempt: Attempt| format!("{}/{}", attempt.substream, attempt.number);
-    join_all((0..32 * 8).map(|turn| async move {
-        let attempt = store.spooled(id, turn % 32, &[]).await;
-        let chunks = 1 + turn as u32 % 5;
+    join_all((0..32 * 8).map(|nth| async move {
+        let attempt = store.spooled(id, nth % 32, &[]).await;
+        let chunks = 1 + nth as u32 % 5;
         for index in 0..chunks {
             tokio::task::yield_now().await;
             store.put_spool_chunk(attempt, index, label(attempt).into()).await.unwrap();

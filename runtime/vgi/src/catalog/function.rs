@@ -1,10 +1,11 @@
 //! The `FunctionInfo` record.
 
-use anabranch_core::{Function, Kind, Monotonicity, Param, Result, SecretLookup, Stability};
+use anabranch_core::{Function, Kind, Param, Result, SecretLookup};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema};
 
 use super::{main_path, params};
+use crate::wire::keys::shouted;
 use crate::wire::record::{Cell, encode_schema, list_type, member, structs, text_map, texts};
 use crate::wire::{Row, Version};
 
@@ -21,7 +22,7 @@ pub(super) fn info(function: &Function, version: Version) -> Result<Row> {
     let blob =
         |schema: Schema| -> Result<_> { Ok(Cell(cast(&Cell::from(encode_schema(&schema)?).0, &blob_type)?)) };
     let monotonicity =
-        (!metadata.monotonicity.is_empty()).then(|| texts(metadata.monotonicity.iter().map(monotonicity)));
+        (!metadata.monotonicity.is_empty()).then(|| texts(metadata.monotonicity.iter().map(shouted)));
     let example = |sql, description| {
         Row::new().with("sql", sql).with("description", description).null("expected_output", DataType::Utf8)
     };
@@ -30,6 +31,9 @@ pub(super) fn info(function: &Function, version: Version) -> Result<Row> {
     let context = Row::new().with("profile", "").null("provider_fingerprint", DataType::Utf8);
     let order = member("PRESERVES_ORDER");
     let signed = |count: Option<usize>| count.map(|count| i32::try_from(count).unwrap_or(i32::MAX));
+    // DuckDB runs a function that declares one worker without paging. The runtime keeps to the real limit anyway.
+    let max_workers =
+        function.max_workers().map(|limit| limit.max(if function.has_resume() { 2 } else { 1 }));
     Ok(Row::new()
         .null("comment", DataType::Utf8)
         .with("tags", text_map(&metadata.tags)?)
@@ -39,7 +43,7 @@ pub(super) fn info(function: &Function, version: Version) -> Result<Row> {
         .with("arguments", blob(params::signature(function))?)
         .with("output_schema", blob(if is_table_valued { Schema::empty() } else { result_schema(function) })?)
         .null("parameter_default_values", blob_type.clone())
-        .some("stability", member(stability(metadata.stability)))
+        .some("stability", member(&shouted(metadata.stability)))
         .some("null_handling", member(if metadata.handles_nulls { "SPECIAL" } else { "DEFAULT" }))
         .maybe("argument_monotonicity", list_type(DataType::Utf8), monotonicity.transpose()?)
         .with("description", function.description())
@@ -54,7 +58,7 @@ pub(super) fn info(function: &Function, version: Version) -> Result<Row> {
         .with("runtime_filter_algorithms", structs(identity(), [])?)
         .with("filter_evaluation_contexts", structs(context, [])?)
         .maybe("order_preservation", order.0.data_type().clone(), is_table_valued.then_some(order))
-        .maybe("max_workers", DataType::Int32, signed(function.max_workers()))
+        .maybe("max_workers", DataType::Int32, signed(max_workers))
         .with("supports_batch_index", false)
         .with("supports_splits", false)
         .with("filters_exactly_applied", false)
@@ -112,24 +116,5 @@ fn function_type(kind: Kind) -> &'static str {
         Kind::Aggregate => "AGGREGATE",
         Kind::Buffering => "TABLE_BUFFERING",
         _ => "TABLE",
-    }
-}
-
-fn stability(stability: Stability) -> &'static str {
-    match stability {
-        Stability::Consistent => "CONSISTENT",
-        Stability::ConsistentWithinQuery => "CONSISTENT_WITHIN_QUERY",
-        _ => "VOLATILE",
-    }
-}
-
-fn monotonicity(monotonicity: &Monotonicity) -> &'static str {
-    match monotonicity {
-        Monotonicity::Constant => "CONSTANT",
-        Monotonicity::NonDecreasing => "NON_DECREASING",
-        Monotonicity::StrictlyIncreasing => "STRICTLY_INCREASING",
-        Monotonicity::NonIncreasing => "NON_INCREASING",
-        Monotonicity::StrictlyDecreasing => "STRICTLY_DECREASING",
-        _ => "UNKNOWN",
     }
 }

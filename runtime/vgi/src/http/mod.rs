@@ -1,25 +1,25 @@
 //! VGI over HTTP: the same calls, with each turn of a stream a request of its own.
 
-mod recent;
-mod seal;
-mod stream;
+mod token;
+mod turn;
 
 use std::io::Read;
 
 use anabranch_core::{Error, ErrorKind, ExecutionId, Result};
+use anabranch_net::principal;
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{Path, Request as HttpRequest, State};
+use axum::extract::{ConnectInfo, Path, Request as HttpRequest, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, post};
 use bytes::Bytes;
 
-pub(crate) use self::recent::RecentCalls;
-pub(crate) use self::seal::Sealer;
+pub(crate) use self::token::Tokens;
+pub(crate) use self::turn::OpenCalls;
 use crate::VgiService;
-use crate::service::Session;
+use crate::service::Responder;
 use crate::wire::{
     Fingerprint, Request, StreamReader, StreamWriter, bad_request, too_large, unsupported_protocol,
 };
@@ -97,12 +97,11 @@ fn status(error: &Error) -> StatusCode {
 }
 
 async fn answer(VgiService(service): VgiService, route: &str, request: HttpRequest) -> Result<Vec<u8>> {
-    let authenticate = service.authenticate.as_ref();
     let (head, body) = request.into_parts();
-    let principal =
-        authenticate.map_or(Ok(String::new()), |check| check(text(&head.headers, header::AUTHORIZATION)))?;
+    let peer = head.extensions.get().map(|ConnectInfo(peer)| peer);
+    let principal = principal(service.authenticate.as_ref(), &head.headers, peer)?;
     let (max_bytes, guards_repeats) = (service.max_message_bytes, !service.unsequenced_over_http);
-    let session = Session { service, principal };
+    let responder = Responder { service, principal };
 
     let body = read_body(&head.headers, body, max_bytes).await?;
     let (mut source, mut reader) = (&body[..], StreamReader::new(max_bytes));
@@ -122,20 +121,20 @@ async fn answer(VgiService(service): VgiService, route: &str, request: HttpReque
         return Err(bad_request("the body goes on after its stream"));
     }
     if route == "init/exchange" {
-        return session.continue_stream(&frame).await;
+        return responder.continue_stream(&frame).await;
     }
     let mut request = Request::parse(&frame, max_bytes)?;
     match (route, request.method.as_str()) {
-        ("init/init", "init") => session.start_stream(&request, &frame).await,
+        ("init/init", "init") => responder.start_stream(&request, &frame).await,
         (route, method) if route != method => {
             Err(bad_request(format!("the route is {route:?}, but the method {method:?}")))
         }
         (_, method) if guards_repeats && (is_aggregate(method) || method == "table_buffering_process") => {
             let cookie = cookie(&head.headers).filter(|_| is_aggregate(method));
             request.fingerprint = Some(Fingerprint::new(cookie, &body));
-            session.unary(&request).await
+            responder.unary(&request).await
         }
-        _ => session.unary(&request).await,
+        _ => responder.unary(&request).await,
     }
 }
 

@@ -97,7 +97,7 @@ pub(crate) struct StreamWriter {
 impl StreamWriter {
     pub(crate) fn start(schema: &SchemaRef, out: &mut Vec<u8>) -> Result<Self> {
         let (encoder, message) = Encoder::new(schema).map_err(Error::failed)?;
-        append(&message, out);
+        message.append_to(out);
         Ok(Self { encoder, schema: schema.clone() })
     }
 
@@ -106,7 +106,7 @@ impl StreamWriter {
         if !metadata.is_empty() {
             message = message.with_custom_metadata(metadata).map_err(Error::failed)?;
         }
-        dictionaries.iter().chain([&message]).for_each(|message| append(message, out));
+        dictionaries.iter().chain([&message]).for_each(|message| message.append_to(out));
         Ok(())
     }
 
@@ -119,7 +119,7 @@ impl StreamWriter {
     pub(super) fn filler(&mut self, out: &mut Vec<u8>) -> Result<Message> {
         let no_rows = RecordBatch::new_empty(self.schema.clone());
         let (dictionaries, message) = self.encoder.encode(&no_rows).map_err(Error::failed)?;
-        dictionaries.iter().for_each(|message| append(message, out));
+        dictionaries.iter().for_each(|message| message.append_to(out));
         message.padded_with_custom_metadata(keys::of_filler()).map_err(Error::failed)
     }
 
@@ -151,11 +151,4 @@ impl StreamWriter {
             Self::start(&Schema::empty().into(), &mut out).and_then(|writer| writer.fail(error, &mut out));
         out
     }
-}
-
-fn append(message: &Message, out: &mut Vec<u8>) {
-    out.reserve(message.prefix().len() + message.header().len() + message.body_len());
-    out.extend_from_slice(&message.prefix());
-    out.extend_from_slice(message.header());
-    message.body().iter().for_each(|piece| out.extend_from_slice(piece));
 }

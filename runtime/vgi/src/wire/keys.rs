@@ -3,9 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use anabranch_core::filter::Delta;
-use anabranch_core::{
-    CacheControl, CacheScope, Error, ErrorKind, Input, Level, Log, Reply, Result, Validators,
-};
+use anabranch_core::front_end::snake_case;
+use anabranch_core::{CacheControl, CacheScope, Error, ErrorKind, Input, Log, Reply, Result, Validators};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, SecondsFormat, Utc};
 
@@ -103,14 +102,7 @@ fn of_cache(cache: &CacheControl) -> Metadata {
 }
 
 pub(super) fn of_log(log: &Log) -> Metadata {
-    let level = match log.level {
-        Level::Trace => "TRACE",
-        Level::Debug => "DEBUG",
-        Level::Info => "INFO",
-        Level::Warn => "WARN",
-        Level::Error => "ERROR",
-    };
-    log_keys(level, &log.message)
+    log_keys(&shouted(log.level), &log.message)
 }
 
 pub(super) fn of_filler() -> Metadata {
@@ -118,31 +110,24 @@ pub(super) fn of_filler() -> Metadata {
 }
 
 pub(super) fn of_error(error: &Error) -> Metadata {
-    let code = match error.kind() {
-        ErrorKind::InvalidArgument => "INVALID_ARGUMENT",
-        ErrorKind::NotFound => "NOT_FOUND",
-        ErrorKind::FailedPrecondition => "FAILED_PRECONDITION",
-        ErrorKind::Aborted => "ABORTED",
-        ErrorKind::ResourceExhausted => "RESOURCE_EXHAUSTED",
-        ErrorKind::DeadlineExceeded => "DEADLINE_EXCEEDED",
-        ErrorKind::Unavailable => "UNAVAILABLE",
-        ErrorKind::Unauthenticated => "UNAUTHENTICATED",
-        ErrorKind::PermissionDenied => "PERMISSION_DENIED",
-        _ => "INTERNAL",
-    };
     let text = error.to_string();
     let text = &text[..text.floor_char_boundary(MAX_ERROR_BYTES)];
     let extra = serde_json::json!({ "exception_type": "AnabranchError", "exception_message": text });
     let mut metadata = log_keys("EXCEPTION", text);
     metadata.extend([
         ("vgi_rpc.log_extra".into(), extra.to_string()),
-        ("vgi_rpc.error_code".into(), code.into()),
+        ("vgi_rpc.error_code".into(), shouted(error.kind())),
     ]);
     // These reasons are named after the protocol's own kinds of error.
     if error.reason() == "method_not_implemented" || error.reason().starts_with("protocol_") {
         metadata.push(("vgi_rpc.error_kind".into(), error.reason().into()));
     }
     metadata
+}
+
+/// The protocol's name for one of the core's variants.
+pub(crate) fn shouted(variant: impl std::fmt::Debug) -> String {
+    snake_case(variant).to_uppercase()
 }
 
 fn log_keys(level: &str, message: &str) -> Metadata {

@@ -11,19 +11,14 @@ use std::fmt::Display;
 
 use anabranch_core::{Error, ErrorKind};
 
-pub(crate) use fingerprint::{Digest, Fingerprint, repeated_request};
-pub(crate) use frame::{Frame, StreamReader, StreamWriter};
-pub(crate) use output::{Output, Unsent};
-pub(crate) use record::{Record, Row};
-pub(crate) use request::{Request, Version, unsupported_protocol};
+pub(crate) use self::fingerprint::{Digest, Fingerprint, repeated_request};
+pub(crate) use self::frame::{Frame, StreamReader, StreamWriter};
+pub(crate) use self::output::{Output, Unsent};
+pub(crate) use self::record::{Record, Row};
+pub(crate) use self::request::{Request, Version, unsupported_protocol};
 
 pub(crate) fn bad_request(message: impl Display) -> Error {
     Error::new(ErrorKind::InvalidArgument, "bad_request", message)
-}
-
-pub(crate) fn unknown_execution() -> Error {
-    let message = "the execution is unknown, finished or expired, or is held by another replica";
-    Error::new(ErrorKind::NotFound, "unknown_execution", message)
 }
 
 pub(crate) fn schema_changed(function: &str) -> Error {

@@ -14,7 +14,7 @@ use arrow::datatypes::SchemaRef;
 use super::StreamWriter;
 use super::keys::Metadata;
 
-/// Between two turns a pipe or a socket has this much room, so a write of this size is taken whole.
+/// Between two replies a pipe or a socket has this much room, so a write of this size is taken whole.
 const WHOLE_WRITE: usize = 32 << 10;
 
 pub(crate) struct Output {

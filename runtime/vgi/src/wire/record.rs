@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use anabranch_core::front_end::Sessions;
 use anabranch_core::{Constant, Error, ExecutionId, Result, Value};
 use anabranch_ipc::{Encoder, read_stream, write_stream};
+use anabranch_values::assemble;
 use arrow::array::{
-    Array, ArrayRef, AsArray, DictionaryArray, ListArray, MapArray, RecordBatch, RecordBatchOptions,
-    StringArray, StructArray, new_empty_array, new_null_array,
+    Array, ArrayRef, AsArray, DictionaryArray, ListArray, MapArray, RecordBatch, StringArray, StructArray,
+    new_empty_array, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, Int16Type, Schema, SchemaRef};
 
-use super::{bad_request, from_ipc, unknown_execution};
+use super::{bad_request, from_ipc};
 
 /// A record that a client sent. A field that is absent reads like one that is NULL, so that one reader serves
 /// every version. It can hold secrets, so it has no `Debug`.
@@ -90,7 +92,7 @@ impl Record {
 
     pub(crate) fn execution_id(&self, name: &str) -> Result<Option<ExecutionId>> {
         let read =
-            |bytes: &[u8]| bytes.try_into().map(ExecutionId::from_bytes).map_err(|_| unknown_execution());
+            |bytes: &[u8]| bytes.try_into().map(ExecutionId::from_bytes).map_err(|_| Sessions::unknown());
         self.blob(name)?.map(read).transpose()
     }
 
@@ -175,8 +177,8 @@ impl Row {
 
     /// A record without fields has no row either.
     pub(crate) fn into_batch(self) -> Result<RecordBatch> {
-        let options = RecordBatchOptions::new().with_row_count(Some((!self.fields.is_empty()).into()));
-        Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(self.fields)), self.columns, &options)?)
+        let rows = usize::from(!self.fields.is_empty());
+        Ok(assemble(&Arc::new(Schema::new(self.fields)), self.columns, rows)?)
     }
 
     pub(crate) fn encode(self) -> Result<Vec<u8>> {

@@ -59,7 +59,7 @@ async fn a_write_that_may_stop_half_way_has_its_headers_at_the_front() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_slow_turn_sends_fillers_so_that_the_client_can_be_interrupted() {
+async fn a_slow_step_sends_fillers_so_that_the_client_can_be_interrupted() {
     let read = talk(&service(), &[init(&bind("late", None), &[]), ticks(2)]).await;
     assert!(read.fillers >= 10, "{read:?}");
     assert_eq!(first_column(&read.output()), [7]);

@@ -1,12 +1,13 @@
 //! Which of the input's columns go to the function, and which go beside its output.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anabranch_core::Kind;
 use anabranch_flight::FunctionInfo;
-use anyhow::{Context, anyhow, ensure};
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt64Array};
+use anabranch_values::{assemble, places};
+use anyhow::{Context, anyhow};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::compute::{TakeOptions, take};
 use arrow::datatypes::{Field, Int64Type, Schema, SchemaRef};
 
@@ -43,14 +44,10 @@ impl Picked {
         Ok(Self { schema, indices: [arguments, keys].concat() })
     }
 
-    pub(super) fn of(&self, input: &RecordBatch) -> anyhow::Result<RecordBatch> {
-        assemble(&self.schema, &self.indices, input.columns(), input.num_rows())
-    }
-
-    /// The same for a batch that has only those columns.
-    pub(super) fn named(&self, picked: &RecordBatch) -> anyhow::Result<RecordBatch> {
-        let all: Vec<_> = (0..picked.num_columns()).collect();
-        assemble(&self.schema, &all, picked.columns(), picked.num_rows())
+    /// The function's input, from a batch that has only these columns or else all of the input's.
+    pub(super) fn of(&self, batch: &RecordBatch, has_all: bool) -> anyhow::Result<RecordBatch> {
+        let columns = if has_all { pick(batch.columns(), &self.indices) } else { batch.columns().to_vec() };
+        Ok(assemble(&self.schema, columns, batch.num_rows())?)
     }
 }
 
@@ -145,28 +142,20 @@ impl Beside {
             }
         }
         columns.extend_from_slice(output.columns());
-        assemble(&self.schema, &self.indices, &columns, output.num_rows())
+        Ok(assemble(&self.schema, pick(&columns, &self.indices), output.num_rows())?)
     }
 }
 
 fn find_all(schema: &Schema, wanted: &[String]) -> anyhow::Result<Vec<usize>> {
     let names = || schema.fields().iter().map(|field| field.name().as_str());
-    let first: HashMap<_, _> = names().enumerate().rev().map(|(at, name)| (name, at)).collect();
-    let last: HashMap<_, _> = names().zip(0..).collect();
+    let places = places(schema);
     let find = |name: &String| {
-        ensure!(first.get(&**name) == last.get(&**name), "more than one column is named {name:?}");
-        first.get(&**name).copied().ok_or_else(|| unknown("column", name, names()))
+        let place = places.get(&**name).ok_or_else(|| unknown("column", name, names()))?;
+        place.with_context(|| format!("more than one column is named {name:?}"))
     };
     wanted.iter().map(find).collect()
 }
 
-fn assemble(
-    schema: &SchemaRef,
-    indices: &[usize],
-    columns: &[ArrayRef],
-    rows: usize,
-) -> anyhow::Result<RecordBatch> {
-    let columns = indices.iter().map(|&index| columns[index].clone()).collect();
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+fn pick(columns: &[ArrayRef], indices: &[usize]) -> Vec<ArrayRef> {
+    indices.iter().map(|&index| columns[index].clone()).collect()
 }

@@ -7,8 +7,8 @@ mod output;
 mod progress;
 mod rotation;
 mod secrets;
-mod session;
 mod signature;
+mod target;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -25,11 +25,11 @@ use self::arguments::Assignment;
 use self::columns::{Beside, Picked};
 use self::output::{Destination, Output, OutputOptions, ReaderLeft};
 use self::progress::Progress;
-use self::session::Session;
 use self::signature::Signature;
+use self::target::Target;
 use super::access::AccessSettings;
 use super::config::{self, ConfigFile};
-use super::remote::Remote;
+use super::remote::{Remote, from_server};
 use super::signals::StopSignals;
 use super::terminal::printable;
 
@@ -120,30 +120,30 @@ impl Run {
         // A handler's panic can quote the data, which the default hook would write as it is.
         panic::set_hook(Box::new(|panic| drop(writeln!(io::stderr(), "{}", printable(&panic.to_string())))));
         let mut signals = StopSignals::catch().context("cannot catch signals")?;
-        let mut session = tokio::select! {
-            session = Session::start(&self.remote, functions) => session?,
+        let mut target = tokio::select! {
+            target = Target::start(&self.remote, functions) => target?,
             () = signals.next() => return Err(Cancelled.into()),
         };
         // Whatever blocks is on another thread, so a signal is always heard. It drops the unfinished file.
         let outcome = tokio::select! {
             biased;
             () = signals.next() => Err(Cancelled.into()),
-            outcome = self.work(&mut session) => outcome,
+            outcome = self.work(&mut target) => outcome,
         };
-        session.close().await;
+        target.close().await;
         outcome.or_else(|error| if error.is::<ReaderLeft>() { Ok(()) } else { Err(error) })
     }
 
-    async fn work(&self, session: &mut Session) -> anyhow::Result<()> {
-        let signature = session.signature(&self.function).await?;
+    async fn work(&self, target: &mut Target) -> anyhow::Result<()> {
+        let signature = Signature::find(&self.function, &target.functions)?;
         self.check_against(signature.kind)?;
         let call = self.call(&signature)?;
         let destination = Destination::open(&self.output_options).await?;
         let progress = Progress::new();
         let writing = async {
             let output = match signature.kind {
-                Kind::Table => self.scan(session, call, destination, &progress).await?,
-                _ => self.feed(session, &signature, call, destination, &progress).await?,
+                Kind::Table => self.scan(target, call, destination, &progress).await?,
+                _ => self.feed(target, &signature, call, destination, &progress).await?,
             };
             progress.clear();
             output.finish().await
@@ -192,21 +192,21 @@ impl Run {
 
     async fn scan(
         &self,
-        session: &mut Session,
+        target: &mut Target,
         call: Call,
         destination: Destination,
         progress: &Progress,
     ) -> anyhow::Result<Output> {
-        let (_, substreams) = session.open(call, None, self.substreams.into()).await?;
+        let (_, substreams) = target.open(call, None, self.substreams.into()).await.map_err(from_server)?;
         let output = Output::start(destination, &substreams[0].schema, progress)?;
-        let pages = stream::select_all(substreams.into_iter().map(|pages| pages.stream));
+        let pages = stream::select_all(substreams.into_iter().map(|pages| pages.replies));
         rotation::drain(pages, &output, progress).await?;
         Ok(output)
     }
 
     async fn feed(
         &self,
-        session: &mut Session,
+        target: &mut Target,
         signature: &Signature,
         call: Call,
         destination: Destination,
@@ -219,7 +219,8 @@ impl Run {
 
         let picked = Picked::new(&source.schema, signature, &self.inputs, &self.group_by)?;
         let count = self.substreams.into();
-        let (mailboxes, substreams) = session.open(call, Some(picked.schema.clone()), count).await?;
+        let (mailboxes, substreams) =
+            target.open(call, Some(picked.schema.clone()), count).await.map_err(from_server)?;
         let answered = substreams[0].schema.clone();
         let beside = self.keep.then(|| Beside::new(&source.schema, &answered, signature.kind, &self.columns));
         let beside = beside.transpose()?;
@@ -228,8 +229,8 @@ impl Run {
 
         let dealt = rotation::deal(source, progress.bytes_read(), picked, self.keep, mailboxes);
         rotation::collect(dealt, substreams, beside.as_ref(), &output, progress).await?;
-        if let Some(pages) = session.finalize(count).await? {
-            rotation::drain(pages.stream, &output, progress).await?;
+        if let Some(pages) = target.finalize(count).await.map_err(from_server)? {
+            rotation::drain(pages.replies, &output, progress).await?;
         }
         Ok(output)
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use anabranch_core::{Level, Log};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::time::timeout;
 
@@ -82,9 +83,11 @@ impl Progress {
         self.rows_out.fetch_add(rows as u64, Ordering::Relaxed);
     }
 
-    pub(super) fn warn(&self, warnings: &[String]) {
-        for warning in warnings {
-            let _ = self.bar.suspend(|| writeln!(io::stderr(), "{}", printable(warning)));
+    /// Shows a handler's logs at `warn` and above.
+    pub(super) fn warn(&self, logs: &[Log]) {
+        for log in logs.iter().filter(|log| log.level >= Level::Warn) {
+            let level = if log.level == Level::Warn { "warning" } else { "error" };
+            let _ = self.bar.suspend(|| writeln!(io::stderr(), "{level}: {}", printable(&log.message)));
         }
     }
 

@@ -1,12 +1,13 @@
 //! Keeps the input's order across substreams.
 //!
-//! Batches are dealt to the substreams in turn, and their answers are read back in the same turn. So nothing is
+//! Batches are dealt to the substreams in rotation, and their answers are read back in the same order. So nothing is
 //! sorted or set aside: a substream that is ahead just waits for its reader.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anabranch_core::Input;
+use anabranch_core::front_end::Pages;
+use anabranch_core::{Input, Reply, Result};
 use anabranch_files::input::Table;
 use anyhow::{Context, ensure};
 use arrow::array::RecordBatch;
@@ -17,7 +18,7 @@ use tokio::task::spawn_blocking;
 use super::columns::{Beside, Picked};
 use super::output::Output;
 use super::progress::Progress;
-use super::session::{Page, Pages};
+use crate::cli::remote::from_server;
 
 /// How many batches each substream may be dealt before their answers are read.
 const BATCHES_AHEAD: usize = 2;
@@ -46,14 +47,14 @@ pub(super) fn deal(
     spawn_blocking(move || -> Option<()> {
         // Without --keep, a column that the function does not get is not even read.
         let wanted = if keep { (0..source.schema.fields().len()).collect() } else { picked.indices.clone() };
-        let (mut turns, gone) = ((0..mailboxes.len()).cycle(), "the run has ended");
+        let (mut order, gone) = ((0..mailboxes.len()).cycle(), "the run has ended");
         let read = source.read(&wanted, &mut |batch| {
-            let input = if keep { picked.of(&batch)? } else { picked.named(&batch)? };
+            let input = picked.of(&batch, keep)?;
             let (rows, bytes_read) = (batch.num_rows(), bytes_read.load(Ordering::Relaxed));
             // The collector is told first, so that it looks at a substream that has failed, and learns why.
             let dealt = Dealt { rows, bytes_read, kept: keep.then_some(batch) };
             collector.blocking_send(Ok(Some(dealt))).ok().context(gone)?;
-            mailboxes[turns.next().unwrap_or(0)].blocking_send(Input::Batch(input)).ok().context(gone)
+            mailboxes[order.next().unwrap_or(0)].blocking_send(Input::Batch(input)).ok().context(gone)
         });
         if let Err(error) = read {
             return collector.blocking_send(Err(error)).ok();
@@ -78,12 +79,17 @@ pub(super) async fn collect(
     while let Some(Dealt { rows, bytes_read, kept }) =
         dealt.recv().await.context("reading the input failed")??
     {
-        let (turn, sequence) = (number % count, (number / count) as u64);
+        let (id, sequence) = (number % count, (number / count) as u64);
         let (mut more, mut rows_out) = (true, 0);
         while more {
-            let page = substreams[turn].stream.try_next().await?.context("a substream ended early")?;
-            ensure!(page.sequence == sequence, "substream {turn} answered out of turn");
-            progress.warn(&page.warnings);
+            let page = substreams[id]
+                .replies
+                .try_next()
+                .await
+                .map_err(from_server)?
+                .context("a substream ended early")?;
+            ensure!(page.sequence == sequence, "substream {id} answered out of order");
+            progress.warn(&page.logs);
             more = page.more;
             rows_out += page.batch.num_rows();
             // One batch of a slow function can be the whole run, so its pages count as row for row.
@@ -91,27 +97,27 @@ pub(super) async fn collect(
             progress
                 .reach(bytes_answered + (bytes_read.saturating_sub(bytes_answered) as f64 * share) as u64);
             let batch = match beside.zip(kept.as_ref()) {
-                Some((beside, input)) => beside.join(input, rows_so_far[turn], &page.batch)?,
+                Some((beside, input)) => beside.join(input, rows_so_far[id], &page.batch)?,
                 None => page.batch,
             };
             output.write(batch).await?;
         }
-        rows_so_far[turn] += rows as u64;
+        rows_so_far[id] += rows as u64;
         (number, bytes_answered) = (number + 1, bytes_read);
     }
     for pages in substreams {
-        drain(pages.stream, output, progress).await?;
+        drain(pages.replies, output, progress).await?;
     }
     Ok(())
 }
 
 pub(super) async fn drain(
-    mut pages: impl Stream<Item = anyhow::Result<Page>> + Unpin,
+    mut pages: impl Stream<Item = Result<Reply>> + Unpin,
     output: &Output,
     progress: &Progress,
 ) -> anyhow::Result<()> {
-    while let Some(page) = pages.try_next().await? {
-        progress.warn(&page.warnings);
+    while let Some(page) = pages.try_next().await.map_err(from_server)? {
+        progress.warn(&page.logs);
         output.write(page.batch).await?;
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! What `run` needs to know of a function, wherever it is.
 
 use anabranch_core::Kind;
+use anabranch_core::front_end::suggestion;
 use anabranch_flight::{FunctionInfo, ParamInfo};
 use anyhow::{Context, anyhow};
 
@@ -33,12 +34,11 @@ impl Signature {
 pub(super) fn unknown<'a>(noun: &str, typed: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
     let mut known: Vec<_> = known.collect();
     known.dedup();
-    let likeness = |name: &str| strsim::jaro_winkler(&typed.to_lowercase(), &name.to_lowercase());
-    let hint = match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(name) if likeness(name) > 0.8 => format!("did you mean `{name}`?"),
-        _ => format!("the {noun}s are: {}", listed(&known)),
+    let hint = match suggestion(typed, known.iter().copied()) {
+        none if none.is_empty() => format!("; the {noun}s are: {}", listed(&known)),
+        hint => hint,
     };
-    anyhow!(printable(&format!("there is no {noun} `{typed}`; {hint}")))
+    anyhow!(printable(&format!("there is no {noun} `{typed}`{hint}")))
 }
 
 pub(super) fn listed(names: &[&str]) -> String {

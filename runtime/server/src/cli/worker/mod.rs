@@ -12,13 +12,13 @@ use std::time::Duration;
 
 use anabranch_vgi::VgiService;
 use clap::{Arg, Args};
-use futures::{FutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt};
 
 use self::shared::SharedWorker;
 use super::config::ConfigFile;
 use super::lifecycle::Lifecycle;
 use super::settings::{Settings, seconds};
-use super::socket_file::SocketFile;
+use super::socket_file::{SocketFile, serve_vgi};
 use super::telemetry::Telemetry;
 use super::{Cli, block_on, print};
 
@@ -80,11 +80,11 @@ impl Worker {
         let idle_timeout = Some(self.lifetime.idle_timeout).filter(|timeout| !timeout.is_zero());
         print(&format!("UNIX:{}\n", path.display()))?;
         let serving = if self.for_relays {
-            let relays = sockets.try_filter_map(|socket| greet::greet(socket).map(Ok));
+            let relays = sockets.filter_map(greet::greet);
             let idle_timeout = idle_timeout.map(|timeout| timeout.max(shared::LEAST_IDLE_TIMEOUT));
-            vgi.serve_sockets(relays, idle_timeout, life.draining()).left_future()
+            serve_vgi(&vgi, relays, idle_timeout, life.draining()).left_future()
         } else {
-            vgi.serve_sockets(sockets, idle_timeout, life.draining()).right_future()
+            serve_vgi(&vgi, sockets, idle_timeout, life.draining()).right_future()
         };
         life.run(serving.map(Ok)).await
     }

@@ -1,0 +1,64 @@
+//! The substream actor: from the mailbox, through one step, to the outbox, until an [`Exit`].
+
+mod outbox;
+
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
+
+pub(crate) use self::outbox::Outbox;
+pub use self::outbox::Replies;
+use crate::error::Phase;
+use crate::substream::{Part, Substream};
+use crate::{Error, Input, Paging, Result};
+
+/// A substream's messages. The actor pulls them, so whatever feeds it is held back without a queue in between.
+pub type Mailbox = BoxStream<'static, Result<Input>>;
+
+/// Every way that an actor ends. The execution that started it decides what follows.
+pub(crate) enum Exit {
+    /// [`Input::End`] came, or the scan has no more rows.
+    Ended,
+    /// The mailbox closed without [`Input::End`], so the input may have been cut off.
+    MailboxClosed,
+    /// No message came within `input_timeout`.
+    Idle,
+    /// The reader went away, the execution was released, or the runtime is shutting down.
+    Cancelled,
+    /// The mailbox gave an error, a step failed, or the reader stalled.
+    Failed(Error),
+}
+
+pub(crate) async fn run(substream: &mut Substream, mailbox: &mut Mailbox, outbox: &Outbox) -> Exit {
+    let steps = async {
+        while !substream.has_ended() {
+            let input = next_input(substream, mailbox).await?;
+            // Boxed, like all but the wait for a message, so that an idle actor is small.
+            if let Some(reply) = Box::pin(substream.step(input)).await.map_err(Exit::Failed)? {
+                let sent = Box::pin(outbox.send(reply)).await;
+                sent.map_err(|error| Exit::Failed(substream.supervisor.locate(error, Phase::Output)))?;
+            }
+        }
+        Ok(Exit::Ended)
+    };
+    tokio::select! {
+        biased;
+        () = outbox.cancelled() => Exit::Cancelled,
+        ended = steps => ended.unwrap_or_else(|exit| exit),
+    }
+}
+
+/// Pages and the batches of a scan are not waited for if they are pushed: the actor asks for them itself.
+async fn next_input(substream: &mut Substream, mailbox: &mut Mailbox) -> Result<Input, Exit> {
+    let message = match (substream.paging, &substream.part) {
+        (Paging::Push, Part::Scan(..)) => {
+            mailbox.next().now_or_never().flatten().unwrap_or(Ok(Input::Resume))
+        }
+        (Paging::Push, _) if substream.has_pages_left() => Ok(Input::Resume),
+        _ => {
+            let limit = substream.supervisor.invocation.limits().input_timeout;
+            let message = tokio::time::timeout(limit, mailbox.next()).await;
+            message.map_err(|_| Exit::Idle)?.ok_or(Exit::MailboxClosed)?
+        }
+    };
+    message.map_err(|error| Exit::Failed(substream.refuse(error)))
+}

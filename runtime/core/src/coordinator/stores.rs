@@ -1,0 +1,104 @@
+//! A runtime's stores, and what is done with them before an execution has a coordinator, or without one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_store::{Definition, Error as StoreError, MemoryStore, Store};
+use bytes::Bytes;
+
+use super::Coordinator;
+use crate::admission::Counted;
+use crate::call::Request;
+use crate::invocation::{Invocation, Services};
+use crate::{Call, ExecutionId, Limits, Result};
+
+#[derive(Clone)]
+pub(crate) struct Stores {
+    durable: Arc<dyn Store>,
+    /// For the executions that nobody could come back to.
+    scratch: Arc<dyn Store>,
+}
+
+impl Stores {
+    pub(crate) fn new(durable: Option<Arc<dyn Store>>, limits: &Limits) -> Self {
+        let in_memory = || Arc::new(MemoryStore::spilling_past(limits.spill_threshold()));
+        Self { durable: durable.unwrap_or_else(|| in_memory()), scratch: in_memory() }
+    }
+
+    /// Stores a new execution, with the pieces of its scan.
+    pub(crate) async fn create(
+        &self,
+        invocation: &Arc<Invocation>,
+        pieces: Vec<Bytes>,
+    ) -> Result<Coordinator> {
+        let (call, limits) = (&invocation.call, invocation.limits());
+        // An ephemeral execution ends with its last handle, and so needs neither a lease nor a stored call.
+        let (store, encoded, lease) = if call.ephemeral {
+            (&self.scratch, Bytes::new(), Duration::MAX)
+        } else {
+            let count = self.durable.count(&call.principal).await?;
+            Counted::Executions.check(limits, count.all as usize, count.own as usize)?;
+            (&self.durable, call.request.encode()?, limits.execution_lease)
+        };
+        store.create(invocation.id, definition(invocation, call.function(), encoded), lease).await?;
+        let coordinator = Coordinator::spawn(invocation.clone(), store.clone());
+        if !pieces.is_empty() {
+            store.enqueue(invocation.id, pieces).await?;
+        }
+        Ok(coordinator)
+    }
+
+    /// An execution that `principal` stored, and how many pieces it has.
+    pub(crate) async fn load(
+        &self,
+        services: &Arc<Services>,
+        id: ExecutionId,
+        principal: &str,
+    ) -> Result<(Arc<Invocation>, Coordinator, u64)> {
+        let record = self.durable.load(id).await?;
+        let Definition { principal: owner, state_version, call, .. } = record.definition;
+        if owner != principal {
+            return Err(StoreError::UnknownExecution.into());
+        }
+        let (invocation, _) =
+            Invocation::new(services, id, Call::of(Request::decode(&call)?).principal(owner))?;
+        invocation.check_state_version(state_version)?;
+        Ok((invocation.clone(), Coordinator::spawn(invocation, self.durable.clone()), record.pieces))
+    }
+
+    pub(crate) async fn count(&self) -> Result<u64> {
+        Ok(self.durable.count("").await?.all)
+    }
+
+    /// Deletes the executions that their callers abandoned.
+    pub(crate) async fn expire(&self) {
+        match self.durable.expire().await {
+            Ok(0) => {}
+            Ok(executions) => tracing::info!(executions, "expired idle executions"),
+            Err(error) => tracing::warn!(%error, "could not expire idle executions"),
+        }
+    }
+
+    /// Stores a checkpoint as the call of an execution without a function, so that it expires like one.
+    pub(crate) async fn park(&self, invocation: &Invocation, checkpoint: Bytes) -> Result<ExecutionId> {
+        let (id, lease) = (ExecutionId::random(), invocation.limits().execution_lease);
+        self.durable.create(id, definition(invocation, "", checkpoint), lease).await?;
+        Ok(id)
+    }
+
+    pub(crate) async fn parked(&self, id: ExecutionId) -> Result<Bytes> {
+        Ok(self.durable.load(id).await?.definition.call)
+    }
+
+    pub(crate) async fn free_parked(&self, id: ExecutionId) {
+        match self.durable.release(id).await {
+            Ok(()) | Err(StoreError::UnknownExecution) => {}
+            Err(error) => tracing::warn!(%error, "could not free a checkpoint before its expiry"),
+        }
+    }
+}
+
+fn definition(invocation: &Invocation, function: &str, call: Bytes) -> Definition {
+    let (principal, state_version) = (invocation.call.principal.clone(), invocation.function().state_version);
+    Definition { principal, function: function.to_owned(), state_version, call }
+}

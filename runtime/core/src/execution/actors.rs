@@ -1,0 +1,70 @@
+//! Starts a substream's actor, waits for its exit, and then commits, finalizes or cleans up.
+
+use futures::StreamExt;
+use tracing::Instrument;
+
+use super::Execution;
+use crate::actor::{self, Exit, Mailbox, Outbox};
+use crate::coordinator::{Finalized, Start};
+use crate::limits::timed_out;
+use crate::substream::Substream;
+use crate::{Error, Replies, Result};
+
+/// Whom an actor works for. An execution lasts until all of its actors have been joined.
+pub(super) enum Owner {
+    /// A one-shot call of a function without a finalize, which needs no execution.
+    Call,
+    /// The execution of a one-shot call. Its result follows the replies of its only substream.
+    OneShot(Execution),
+    /// An execution whose caller is told of each commit, and asks for the finalize.
+    FanOut(#[expect(dead_code, reason = "only kept alive")] Execution),
+}
+
+impl Owner {
+    pub(super) fn start(self, mut substream: Substream, mailbox: Mailbox) -> Replies {
+        let (invocation, span) = (substream.supervisor.invocation.clone(), substream.span());
+        let (schema, mut mailbox) =
+            (substream.supervisor.binding.shape.schema().clone(), mailbox.fuse().boxed());
+        Replies::spawn(&invocation, schema, |outbox| {
+            let life = async move {
+                let exit = actor::run(&mut substream, &mut mailbox, &outbox).await;
+                let outcome = Box::pin(self.conclude(exit, &mut substream, &outbox)).await;
+                Box::pin(substream.close(outcome.as_ref().err())).await;
+                outcome
+            };
+            life.instrument(span)
+        })
+    }
+
+    async fn conclude(&self, exit: Exit, substream: &mut Substream, outbox: &Outbox) -> Result<()> {
+        let invocation = &substream.supervisor.invocation;
+        let fault = match exit {
+            Exit::Ended => return outbox.unless_cancelled(self.commit(substream, outbox)).await,
+            // Every batch was answered, and nothing depends on there having been no more.
+            Exit::MailboxClosed if matches!(self, Self::Call) && !substream.has_pages_left() => return Ok(()),
+            Exit::MailboxClosed => {
+                Error::input_not_ended("the input closed without `end`, so the output is not whole")
+            }
+            Exit::Idle => {
+                timed_out("idle", "no input came", "input_timeout", invocation.limits().input_timeout)
+            }
+            Exit::Cancelled => return Err(invocation.why_cancelled()),
+            Exit::Failed(error) => return Err(error),
+        };
+        Err(substream.refuse(fault))
+    }
+
+    async fn commit(&self, substream: &mut Substream, outbox: &Outbox) -> Result<()> {
+        let Some(committed) = substream.commit().await? else { return Ok(()) };
+        let Self::OneShot(execution) = self else { return outbox.send(committed).await };
+        let start = Start::Bound(substream.supervisor.binding.clone(), substream.predicates());
+        send_result(execution.coordinator().finalize(Some(1), start).await?, committed.sequence, outbox).await
+    }
+}
+
+pub(super) async fn send_result(mut result: Finalized, sequence: u64, outbox: &Outbox) -> Result<()> {
+    while let Some(reply) = result.next(sequence).await? {
+        outbox.send(reply).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! Opens executions and finds them again, so that all the attempts at one in this process share its limits.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use anabranch_store::Error as StoreError;
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::{Execution, Owner, Shared};
+use crate::actor::Mailbox;
+use crate::call::Secrets;
+use crate::coordinator::Stores;
+use crate::error::Phase;
+use crate::handler::check_constants;
+use crate::invocation::{Invocation, Services};
+use crate::substream::{Part, Substream};
+use crate::supervisor::{Supervisor, bind, plan};
+use crate::{Call, ExecutionId, Kind, Replies, Result};
+
+pub(crate) struct Executions {
+    pub(crate) services: Arc<Services>,
+    pub(crate) stores: Stores,
+    /// Those that have a handle or an actor in this process.
+    live: Mutex<HashMap<ExecutionId, Weak<Shared>>>,
+}
+
+impl Executions {
+    pub(crate) fn new(services: Services, stores: Stores) -> Arc<Self> {
+        Arc::new(Self { services: Arc::new(services), stores, live: Mutex::default() })
+    }
+
+    pub(crate) async fn open(self: &Arc<Self>, call: Call) -> Result<Execution> {
+        let (invocation, secrets) = Invocation::new(&self.services, ExecutionId::random(), call)?;
+        let pieces = match invocation.function().kind() {
+            Kind::Table => plan(&invocation, &secrets).await?,
+            _ => check_constants(&invocation.entry.overloads, &invocation.call.request)
+                .map(|()| Vec::new())
+                .map_err(|error| invocation.locate(error, None, Phase::Bind))?,
+        };
+        self.create(invocation, secrets, pieces).await
+    }
+
+    /// One call on one substream. Without a finalize it needs no coordinator, and stores nothing.
+    pub(crate) async fn exchange(
+        self: &Arc<Self>,
+        call: Call,
+        schema: SchemaRef,
+        mailbox: Mailbox,
+    ) -> Result<Replies> {
+        let (invocation, secrets) = Invocation::ephemeral(&self.services, call)?;
+        invocation.function().expect_input(true)?;
+        let admitted = invocation.admit_substream(0)?;
+        let binding = bind(&invocation, Some(&schema), &secrets, Some(0)).await?;
+        let (part, owner) = if binding.function.has_finalize() {
+            let execution = self.create(invocation.clone(), secrets, Vec::new()).await?;
+            (
+                Part::Attempt(Box::new(execution.coordinator().begin(0, None).await?)),
+                Owner::OneShot(execution),
+            )
+        } else {
+            (Part::Alone, Owner::Call)
+        };
+        Ok(owner
+            .start(Substream::new(admitted, Supervisor::new(invocation, binding, Some(0)), part), mailbox))
+    }
+
+    pub(crate) async fn find(self: &Arc<Self>, id: ExecutionId, principal: &str) -> Result<Execution> {
+        let live = self.live.lock().get(&id).and_then(Weak::upgrade);
+        let shared = match live.filter(|live| !live.invocation.cancel.is_cancelled()) {
+            Some(shared) if shared.invocation.call.principal == principal => shared,
+            Some(_) => return Err(StoreError::UnknownExecution.into()),
+            None => {
+                let (invocation, coordinator, pieces) =
+                    self.stores.load(&self.services, id, principal).await?;
+                self.register(Shared {
+                    invocation,
+                    coordinator,
+                    pieces,
+                    registry: self.clone(),
+                    _admitted: None,
+                })
+            }
+        };
+        Ok(Execution { shared, secrets: Secrets::default() })
+    }
+
+    async fn create(
+        self: &Arc<Self>,
+        invocation: Arc<Invocation>,
+        secrets: Secrets,
+        pieces: Vec<Bytes>,
+    ) -> Result<Execution> {
+        let _admitted = invocation.call.ephemeral.then(|| invocation.admit_ephemeral()).transpose()?;
+        let (pieces, coordinator) = (pieces.len() as u64, self.stores.create(&invocation, pieces).await?);
+        let shared =
+            self.register(Shared { invocation, coordinator, pieces, registry: self.clone(), _admitted });
+        Ok(Execution { shared, secrets })
+    }
+
+    /// Of two that were loaded at once, the first stands.
+    fn register(&self, shared: Shared) -> Arc<Shared> {
+        // Declared before the lock, since the drop of one that loses takes it.
+        let shared = Arc::new(shared);
+        let mut live = self.live.lock();
+        let slot = live.entry(shared.invocation.id).or_default();
+        slot.upgrade().unwrap_or_else(|| {
+            *slot = Arc::downgrade(&shared);
+            shared.clone()
+        })
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let mut live = self.registry.live.lock();
+        // By now the execution may have been found and registered again.
+        if live.get(&self.invocation.id).is_some_and(|shared| shared.strong_count() == 0) {
+            live.remove(&self.invocation.id);
+        }
+    }
+}

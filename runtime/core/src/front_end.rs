@@ -1,0 +1,60 @@
+//! What a front end needs beyond the API of an embedding service. It translates bytes to and from these types, and
+//! keeps no execution of its own.
+//!
+//! | A client that | Is served by |
+//! |---|---|
+//! | Streams, and says when its input ends | [`Runtime::exchange`] and [`Runtime::open`] |
+//! | Waits for each reply | [`Lockstep`] |
+//! | Comes back with an id, and never counts its substreams | [`sessions`]: a [`Scan`], a [`FanOut`] or a [`GroupTable`] |
+//! | Has no connection | [`Turns`] |
+//! | Sends secrets only when asked | [`negotiate`] |
+//!
+//! The other way round, a client of a server implements [`Caller`], and gets [`fan_out`] and [`scan`].
+//!
+//! The `anabranch` crate does not show this module, which may change in any release.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use anabranch_filter::{Filter, History};
+use arrow::datatypes::Schema;
+
+pub use crate::actor::Mailbox;
+pub use crate::call::{Columns, Request};
+pub use crate::caller::{Caller, Opened, Pages, fan_out, scan, start_each};
+pub use crate::describe::{Negotiation, negotiate};
+pub use crate::error::{closest, suggestion};
+pub use crate::recent::Recent;
+pub use crate::scheduler::{Executor, on_executor, spawn_nearby};
+pub use crate::session::{FanOut, GroupTable, Lockstep, Scan, Session, Sessions};
+pub use crate::turns::{CheckpointRef, Turned, Turns};
+use crate::{Call, Runtime};
+
+/// A runtime's sessions.
+pub fn sessions(runtime: &Runtime) -> &Sessions {
+    &runtime.0.sessions
+}
+
+/// All that a call asks for.
+pub fn request(call: &Call) -> &Request {
+    &call.request
+}
+
+/// Whether a call whose output has this schema would accept the filter.
+pub fn accepts_filter(schema: &Schema, filter: &Filter) -> bool {
+    History::bind(filter, schema).is_ok()
+}
+
+/// Has the runtime's watchdog [relieve](Executor::relieve_if_stuck) an executor, for as long as that exists.
+pub fn watch(runtime: &Runtime, executor: &Arc<dyn Executor>) {
+    runtime.services().watchdog.iter().for_each(|watchdog| watchdog.watch(executor));
+}
+
+/// How protocols spell a variant of the core's public enums, which are never renamed: `NonDecreasing` is `non_decreasing`.
+pub fn snake_case(variant: impl Debug) -> String {
+    let name = format!("{variant:?}");
+    let words = name.char_indices().flat_map(|(at, letter)| {
+        (at > 0 && letter.is_uppercase()).then_some('_').into_iter().chain([letter])
+    });
+    words.collect::<String>().to_lowercase()
+}

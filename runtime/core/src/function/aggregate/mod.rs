@@ -1,0 +1,187 @@
+//! Functions that give one value for each group of rows.
+
+mod groups;
+mod interner;
+mod keys;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema};
+use futures::{StreamExt, TryStreamExt, stream};
+
+pub use self::groups::Groups;
+use self::groups::Table;
+use crate::batch::assemble;
+use crate::function::kernel::{Action, Kernel};
+use crate::function::optional::{absent, is_written};
+use crate::function::returns;
+use crate::{Args, Batches, Bind, ColumnType, Context, Error, Function, Kind, Output, Result, State, States};
+
+/// The groups in one batch of a result.
+const GROUPS_PER_BATCH: usize = 8192;
+
+/// A function that gives one value for each group of rows.
+///
+/// A group's rows may be spread over any number of states, which are merged in any order. The methods only
+/// compute, so they are not async.
+///
+/// ```
+/// # use anabranch_core as anabranch;
+/// use std::sync::Arc;
+///
+/// use anabranch::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+/// use anabranch::{Aggregate, Args, Column, Context, Function, Groups, Result};
+///
+/// #[derive(Args)]
+/// struct BitOrArgs {
+///     value: Column<i64>,
+/// }
+///
+/// struct BitOr;
+///
+/// impl Aggregate for BitOr {
+///     type Args = BitOrArgs;
+///     type State = i64;
+///     type Returns = i64;
+///
+///     fn update(&self, cx: &Context<BitOrArgs>, groups: &mut Groups<i64>, input: &RecordBatch) -> Result<()> {
+///         for (row, value) in cx.args().value.of(input).iter().enumerate() {
+///             if let Some(value) = value {
+///                 *groups.state(row) |= value;
+///             }
+///         }
+///         Ok(())
+///     }
+///
+///     fn merge(&self, _: &Context<BitOrArgs>, bits: &mut i64, other: &i64) -> Result<()> {
+///         *bits |= other;
+///         Ok(())
+///     }
+///
+///     fn finish(&self, _: &Context<BitOrArgs>, states: &[Option<&i64>]) -> Result<ArrayRef> {
+///         Ok(Arc::new(states.iter().map(|bits| bits.copied()).collect::<Int64Array>()))
+///     }
+/// }
+///
+/// let bit_or = Function::aggregate("bit_or", BitOr);
+/// ```
+pub trait Aggregate: Send + Sync + 'static {
+    /// Its columns and constants.
+    type Args: Args;
+
+    /// What it keeps for one group.
+    type State: State;
+
+    /// The type of its result, or [`Any`](crate::Any) if `bind` decides.
+    type Returns: ColumnType;
+
+    /// Checks a call, and gives the type of its result. It is optional, unless the function returns `Any`.
+    fn bind(&self, bind: &mut Bind<Self::Args>) -> impl Future<Output = Result<DataType>> + Send {
+        let _ = bind;
+        absent()
+    }
+
+    /// Adds each row of a batch, null rows included, to the state of its group.
+    fn update(
+        &self,
+        cx: &Context<Self::Args>,
+        groups: &mut Groups<'_, Self::State>,
+        input: &RecordBatch,
+    ) -> Result<()>;
+
+    /// Adds one state of a group to another.
+    fn merge(&self, cx: &Context<Self::Args>, state: &mut Self::State, other: &Self::State) -> Result<()>;
+
+    /// Gives a value for each group. One whose state `update` never asked for has `None`.
+    fn finish(&self, cx: &Context<Self::Args>, states: &[Option<&Self::State>]) -> Result<ArrayRef>;
+}
+
+impl Function {
+    /// Declares an aggregate. Its output is the [group's columns](crate::Call::group_by) and `result`, sorted
+    /// by the former.
+    pub fn aggregate<F: Aggregate>(name: &str, handler: F) -> Self {
+        let mut function = Self::new(name, Kind::Aggregate, AggregateKernel(Arc::new(handler)));
+        function.has_finalize = true;
+        returns::declare::<F::Returns>(function, has_bind::<F>())
+    }
+}
+
+fn has_bind<F: Aggregate>() -> bool {
+    is_written(|(handler, bind)| F::bind(handler, bind))
+}
+
+/// Its input is the handler's columns, and then the group's. Its state is the table of all groups.
+struct AggregateKernel<F>(Arc<F>);
+
+impl<F: Aggregate> Kernel for AggregateKernel<F> {
+    type Args = F::Args;
+    type State = Table<F::State>;
+
+    async fn bind(&self, bind: &mut Bind<F::Args>) -> Result<Schema> {
+        let keys = keys::output_fields(bind.group_fields())?;
+        let bound = if has_bind::<F>() { Some(self.0.bind(bind).await?) } else { None };
+        Ok(Schema::new(
+            keys.into_iter().chain([returns::field::<F::Returns>(bound)?]).collect::<Vec<Field>>(),
+        ))
+    }
+
+    async fn call(
+        &self,
+        cx: &Context<F::Args>,
+        table: &mut Table<F::State>,
+        action: Action,
+    ) -> Result<Output> {
+        match action {
+            Action::Process(input) => {
+                let (columns, keys) = input.columns().split_at(cx.input_schema().fields().len());
+                let rows = table.intern(keys, input.num_rows())?;
+                let input = assemble(cx.input_schema(), columns.to_vec(), input.num_rows())?;
+                self.0.update(cx, &mut table.groups(&rows), &input)?;
+            }
+            Action::Combine(sources, targets) => {
+                table.combine(sources, targets, |state, other| self.0.merge(cx, state, other))?
+            }
+            Action::Forget(last) => table.forget_through(last)?,
+            Action::Finish(ids) => {
+                let result = finish(&*self.0, cx, &table.lookup(&ids)?)?;
+                return cx.batch([ids, result]).map(Output::new);
+            }
+            _ => return Err(action.unsupported()),
+        }
+        Ok(Output::empty())
+    }
+
+    async fn finalize(&self, cx: &Context<F::Args>, mut states: States<Self::State>) -> Result<Batches> {
+        let mut table = states.try_next().await?.unwrap_or_default();
+        while let Some(other) = states.try_next().await? {
+            table.absorb(other, |state, other| self.0.merge(cx, state, other))?;
+        }
+        // Without GROUP BY there is one group, even for no rows.
+        if cx.output_schema().fields().len() == 1 {
+            table.intern(&[], 1)?;
+        }
+        let (handler, cx, order) = (self.0.clone(), cx.clone(), table.sorted());
+        let batches = stream::iter(order).chunks(GROUPS_PER_BATCH).map(move |groups| {
+            let result = finish(&*handler, &cx, &table.states(&groups))?;
+            cx.batch(table.keys(&groups)?.into_iter().chain([result]))
+        });
+        Ok(Batches::new(batches))
+    }
+}
+
+fn finish<F: Aggregate>(
+    handler: &F,
+    cx: &Context<F::Args>,
+    states: &[Option<&F::State>],
+) -> Result<ArrayRef> {
+    let result = handler.finish(cx, states)?;
+    if result.len() != states.len() {
+        return Err(Error::invalid_output(format!(
+            "it returned {} values for {} groups",
+            result.len(),
+            states.len()
+        )));
+    }
+    Ok(result)
+}

@@ -1,0 +1,129 @@
+//! A call, bound to an overload and an input schema: what makes handlers, and checks their input and output.
+
+mod checks;
+mod reply;
+mod resolve;
+
+use std::sync::Arc;
+
+use anabranch_filter::{History, Predicates};
+use arrow::datatypes::{Schema, SchemaRef};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tracing::Instrument;
+
+use self::checks::{Intake, Shape, spell};
+pub(crate) use self::checks::{check_same_columns, nullable};
+pub use self::reply::Reply;
+pub(crate) use self::resolve::check_constants;
+use self::resolve::{Resolved, resolve};
+use crate::batch::find_column;
+use crate::call::{Request, Secrets};
+use crate::function::kernel::Bound;
+use crate::function::{BindNotes, Environment, Scope, Steering};
+use crate::invocation::Invocation;
+use crate::{Error, Function, Result};
+
+pub(crate) struct Binding {
+    pub(crate) function: Function,
+    pub(crate) intake: Intake,
+    pub(crate) shape: Shape,
+    /// The call's filters, before any delta.
+    pub(crate) filters: Option<History>,
+    environment: Arc<Environment>,
+    /// `None` for an empty partition that never said what its schema is.
+    pub(crate) bound: Option<Box<dyn Bound>>,
+}
+
+impl Binding {
+    /// A scan is `offered` no schema. What the handler says beside its own goes to `notes`, also if it then fails.
+    pub(crate) async fn new(
+        invocation: &Invocation,
+        offered: Option<&SchemaRef>,
+        secrets: &Secrets,
+        notes: Arc<Mutex<BindNotes>>,
+    ) -> Result<Self> {
+        let Invocation { entry, call, lane, span, .. } = invocation;
+        let (request, offered) = (&call.request, &offered.cloned().unwrap_or_else(|| Schema::empty().into()));
+        let keys =
+            request.group_by.iter().map(|name| find_column(offered, name)).collect::<Result<Vec<_>>>()?;
+        let others: Vec<_> = (0..offered.fields().len()).filter(|index| !keys.contains(index)).collect();
+        let arguments = if keys.is_empty() { offered.clone() } else { Arc::new(offered.project(&others)?) };
+        let Resolved { function, supplied, input_schema } = resolve(&entry.overloads, request, &arguments)?;
+
+        let group_fields: Vec<_> =
+            keys.iter().map(|&key| Arc::new(offered.field(key).clone().with_nullable(true))).collect();
+        let intake = match function.kind().takes_columns() {
+            true => {
+                let schema = Arc::new(Schema::new([&input_schema.fields()[..], &group_fields].concat()));
+                Intake { schema, sources: [others, keys].concat(), offered: offered.clone(), converts: true }
+            }
+            false => Intake::unchanged(offered),
+        };
+        let environment = Arc::new(Environment {
+            request: request.clone(),
+            input_schema,
+            group_fields,
+            secrets: secrets.clone(),
+            notes,
+        });
+        let bind = function.definition.clone().bind(supplied, environment.clone());
+        let span = tracing::debug_span!(parent: span, "call", phase = "bind");
+        let (schema, bound) = lane.run_at_once(&entry.binding, bind.instrument(span), &[]).await?;
+        check_copy_schema(request, &schema)?;
+
+        // Sharing the schema lets batches that pass through be recognised by a pointer.
+        let schema = if schema == *intake.schema { intake.schema.clone() } else { Arc::new(schema) };
+        let filters = request.filter.as_ref().map(|filter| History::bind(filter, &schema)).transpose()?;
+        let shape = Shape::new(function, request, schema)?;
+        Ok(Self { function: function.clone(), intake, shape, filters, environment, bound: Some(bound) })
+    }
+
+    pub(crate) fn without_input(invocation: &Invocation) -> Result<Arc<Self>> {
+        let (function, none) = (invocation.function().clone(), Arc::new(Schema::empty()));
+        let (request, group_fields, secrets, notes) = Default::default();
+        let environment =
+            Arc::new(Environment { request, input_schema: none.clone(), group_fields, secrets, notes });
+        let (intake, shape) = (Intake::unchanged(&none), Shape::new(&function, &environment.request, none)?);
+        Ok(Arc::new(Self { function, intake, shape, filters: None, environment, bound: None }))
+    }
+
+    pub(crate) fn bound(&self) -> Result<&dyn Bound> {
+        self.bound.as_deref().ok_or_else(|| Error::invalid_input("a batch arrived without a schema"))
+    }
+
+    pub(crate) fn scope(&self, substream: Option<u64>) -> Scope {
+        Scope {
+            environment: self.environment.clone(),
+            output_schema: self.shape.bound_schema().clone(),
+            projection: self.shape.is_wanted.clone().filter(|_| self.function.metadata().projection_pushdown),
+            substream,
+            steering: Steering { filters: predicates(self.filters.as_ref()), validators: None },
+            logs: Default::default(),
+        }
+    }
+
+    pub(crate) async fn plan(&self, invocation: &Invocation) -> Result<Vec<Bytes>> {
+        let span = tracing::debug_span!(parent: &invocation.span, "call", phase = "plan");
+        let plan = self.bound()?.plan(self.scope(None)).instrument(span);
+        invocation.lane.run(&invocation.entry.whole_execution, plan).await
+    }
+}
+
+pub(crate) fn predicates(history: Option<&History>) -> Predicates {
+    history.map(History::predicates).cloned().unwrap_or_default()
+}
+
+/// The engine adds no cast to what a COPY FROM reads.
+fn check_copy_schema(request: &Request, bound: &Schema) -> Result<()> {
+    let types =
+        |schema: &Schema| schema.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>();
+    match request.copy.as_ref().and_then(|copy| copy.expected_schema.as_ref()) {
+        Some(expected) if types(expected) != types(bound) => Err(Error::invalid(format!(
+            "COPY expects ({}), but the function reads ({})",
+            spell(expected),
+            spell(bound)
+        ))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,127 @@
+//! A call as the runtime serves it: all that its substreams share, but for the store.
+
+use std::sync::Arc;
+
+use anabranch_store::Error as StoreError;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::Span;
+
+use crate::admission::{Admitted, Progress, Roster};
+use crate::call::Secrets;
+use crate::error::Phase;
+use crate::memory::Memory;
+use crate::meters::Meters;
+use crate::registry::{Entry, Registry};
+use crate::scheduler::{Lane, Watchdog};
+use crate::{Call, Error, ErrorKind, ExecutionId, Function, Limits, Result};
+
+/// What all the invocations of a runtime share.
+pub(crate) struct Services {
+    pub(crate) registry: Registry,
+    pub(crate) limits: Limits,
+    pub(crate) substreams: Arc<Roster<Progress>>,
+    pub(crate) ephemeral_executions: Arc<Roster<()>>,
+    pub(crate) memory: Memory,
+    pub(crate) tasks: TaskTracker,
+    pub(crate) shutdown: CancellationToken,
+    /// Whether each handler call is first made in vain, for a [check](crate::testing::Check).
+    pub(crate) rehearses_restarts: bool,
+    pub(crate) watchdog: Option<Arc<Watchdog>>,
+}
+
+pub(crate) struct Invocation {
+    pub(crate) id: ExecutionId,
+    /// Without its secrets.
+    pub(crate) call: Call,
+    pub(crate) entry: Arc<Entry>,
+    pub(crate) lane: Lane,
+    pub(crate) services: Arc<Services>,
+    /// Stops all work on the call.
+    pub(crate) cancel: CancellationToken,
+    pub(crate) span: Span,
+}
+
+impl Invocation {
+    /// The secrets are handed back. Each handle brings its own, so that an attempt is alike in every process.
+    pub(crate) fn new(
+        services: &Arc<Services>,
+        id: ExecutionId,
+        mut call: Call,
+    ) -> Result<(Arc<Self>, Secrets)> {
+        let secrets = std::mem::take(&mut call.secrets);
+        let entry = services.registry.get(call.function())?.clone();
+        if call.request.max_workers == Some(0) {
+            return Err(Error::invalid("max_workers must be at least 1"));
+        }
+        call.request.settings.iter().try_for_each(|(name, _)| services.registry.check_setting(name))?;
+        let invocation = Self {
+            id,
+            lane: Lane::new(entry.workers.clone(), call.request.max_workers, services.limits.call_deadline),
+            cancel: services.shutdown.child_token(),
+            span: tracing::info_span!("execution", %id, function = entry.function().name()),
+            services: services.clone(),
+            entry,
+            call,
+        };
+        match invocation.cancel.is_cancelled() {
+            true => Err(invocation.why_cancelled()),
+            false => Ok((Arc::new(invocation), secrets)),
+        }
+    }
+
+    /// One that nobody could come back to.
+    pub(crate) fn ephemeral(services: &Arc<Services>, call: Call) -> Result<(Arc<Self>, Secrets)> {
+        Self::new(services, ExecutionId::random(), call.ephemeral())
+    }
+
+    pub(crate) fn function(&self) -> &Function {
+        self.entry.function()
+    }
+
+    pub(crate) fn meters(&self) -> &Meters {
+        &self.entry.workers.meters
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.services.limits
+    }
+
+    /// Lets a substream in, before anything is bound or stored for it.
+    pub(crate) fn admit_substream(&self, id: u64) -> Result<Admitted<Progress>> {
+        let (services, principal) = (&self.services, &self.call.principal);
+        services.memory.check("one more substream")?;
+        let progress = Progress::new(self.id, self.function().name(), principal, id);
+        services.substreams.admit(self.limits(), principal, progress)
+    }
+
+    /// Counts an execution that the store does not count.
+    pub(crate) fn admit_ephemeral(&self) -> Result<Admitted<()>> {
+        self.services.ephemeral_executions.admit(self.limits(), &self.call.principal, ())
+    }
+
+    pub(crate) fn check_state_version(&self, theirs: u32) -> Result<()> {
+        let (name, ours) = (self.function().name(), self.function().state_version);
+        if ours == theirs {
+            return Ok(());
+        }
+        let message = format!(
+            "the execution was begun under state version {theirs} of `{name}`, but this process has {ours}"
+        );
+        Err(Error::new(ErrorKind::FailedPrecondition, "state_version_mismatch", message))
+    }
+
+    pub(crate) fn why_cancelled(&self) -> Error {
+        if self.services.shutdown.is_cancelled() {
+            Error::shutting_down("the runtime is shutting down")
+        } else if self.cancel.is_cancelled() {
+            StoreError::UnknownExecution.into()
+        } else {
+            Error::reader_gone()
+        }
+    }
+
+    pub(crate) fn locate(&self, error: Error, substream: Option<u64>, phase: Phase) -> Error {
+        error.at(self.function().name(), substream, phase)
+    }
+}

@@ -1,0 +1,154 @@
+//! An aggregate for an engine that does the grouping itself, and names groups by number.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+
+use crate::admission::Admitted;
+use crate::batch::assemble;
+use crate::call::Secrets;
+use crate::function::Steering;
+use crate::function::kernel::{Action, HandlerCall};
+use crate::invocation::{Invocation, Services};
+use crate::substream::{Part, Substream};
+use crate::supervisor::{Supervisor, bind};
+use crate::{Call, Error, ErrorKind, ExecutionId, Input, Result};
+
+const GROUP_ID: &str = "__group_id";
+
+/// The groups of one aggregate. Nothing of them is stored. While there are any, they count as an execution with one
+/// substream.
+///
+/// After a request has failed, or was dropped half-way, rows may be missing. So every later one fails too, until the
+/// table is [cleared](Self::clear).
+#[expect(missing_debug_implementations, reason = "it may hold users' rows and secrets")]
+pub struct GroupTable {
+    invocation: Arc<Invocation>,
+    secrets: Secrets,
+    /// With the group's number as its last column.
+    input_schema: SchemaRef,
+    result: FieldRef,
+    groups: Option<Result<Groups>>,
+}
+
+/// The substream whose state they are, and their place among the executions.
+type Groups = Box<(Substream, Admitted<()>)>;
+
+impl GroupTable {
+    pub(super) async fn bind(services: &Arc<Services>, call: Call, input_schema: &Schema) -> Result<Self> {
+        if call.request.columns.is_some() || call.request.filter.is_some() {
+            return Err(Error::invalid("a table of groups takes no projection and no filters"));
+        }
+        let (invocation, secrets) = Invocation::ephemeral(services, call.group_by([GROUP_ID]))?;
+        let input_schema = with_group_id(input_schema);
+        // Many tables are never used, so this binding is not kept.
+        let result =
+            bind(&invocation, Some(&input_schema), &secrets, None).await?.shape.schema().fields()[1].clone();
+        Ok(Self { invocation, secrets, input_schema, result, groups: None })
+    }
+
+    /// The id that its substream shows.
+    pub fn id(&self) -> ExecutionId {
+        self.invocation.id
+    }
+
+    /// The field that [`finish`](Self::finish) gives values of.
+    pub fn result_field(&self) -> &FieldRef {
+        &self.result
+    }
+
+    /// Adds each row of `input` to the group beside it.
+    pub async fn update(&mut self, groups: Int64Array, input: RecordBatch) -> Result<()> {
+        self.with_groups(async move |substream| {
+            let columns = input.columns().iter().cloned().chain([Arc::new(groups) as ArrayRef]).collect();
+            let input = assemble(&with_group_id(input.schema_ref()), columns, input.num_rows());
+            substream.step(Input::Batch(input.map_err(Error::invalid_input)?)).await.map(drop)
+        })
+        .await
+    }
+
+    /// Merges each source group into the target beside it. The sources stay as they are.
+    pub async fn combine(&mut self, sources: Int64Array, targets: Int64Array) -> Result<()> {
+        if sources.len() != targets.len() {
+            return Err(self.fail(Error::invalid_input("each source group needs one target")));
+        }
+        self.call(Action::Combine(Arc::new(sources), Arc::new(targets))).await.map(drop)
+    }
+
+    /// Gives the value of each of these groups, and keeps their states. A group that was never updated has none.
+    pub async fn finish(&mut self, groups: Int64Array) -> Result<ArrayRef> {
+        Ok(self.call(Action::Finish(Arc::new(groups))).await?.column(1).clone())
+    }
+
+    /// Frees the groups up to and including this one. They are then as if they had never been updated.
+    pub async fn forget_through(&mut self, last: i64) -> Result<()> {
+        self.call(Action::Forget(last)).await.map(drop)
+    }
+
+    /// Frees all groups, and forgets any failure.
+    pub fn clear(&mut self) {
+        self.groups = None;
+    }
+
+    /// Records that a group may be wrong, and gives the error that requests now get: the first such.
+    pub fn fail(&mut self, error: Error) -> Error {
+        let first = self.check().err().unwrap_or(error);
+        self.groups = Some(Err(first.clone()));
+        first
+    }
+
+    /// Fails if a group may be wrong.
+    pub fn check(&self) -> Result<()> {
+        self.groups.iter().try_for_each(|groups| groups.as_ref().map(drop).map_err(Error::clone))
+    }
+
+    /// Whether nothing has been asked of it since it was bound or cleared.
+    pub fn is_clear(&self) -> bool {
+        self.groups.is_none()
+    }
+
+    /// The error for a request that may or may not have taken effect.
+    pub fn cut_off() -> Error {
+        Error::input_not_ended(
+            "a call of the aggregate was cut off, so a batch may be missing or counted twice",
+        )
+    }
+
+    async fn call(&mut self, action: Action) -> Result<RecordBatch> {
+        let call = HandlerCall { action, steering: Steering::default() };
+        Ok(self.with_groups(async move |substream| substream.supervisor.call(call, 0).await).await?.batch)
+    }
+
+    /// The table counts as failed until `work` has succeeded, in case this future is dropped.
+    async fn with_groups<T>(&mut self, work: impl AsyncFnOnce(&mut Substream) -> Result<T>) -> Result<T> {
+        let mut groups = match self.groups.replace(Err(Self::cut_off())) {
+            Some(groups) => groups,
+            None => self.start().await,
+        };
+        let outcome = match &mut groups {
+            Ok(groups) => groups.0.in_place(work).await,
+            Err(error) => Err(error.clone()),
+        };
+        self.groups = Some(outcome.as_ref().map_err(Error::clone).and(groups));
+        outcome
+    }
+
+    async fn start(&mut self) -> Result<Groups> {
+        let invocation = &self.invocation;
+        let (execution, admitted) = (invocation.admit_ephemeral()?, invocation.admit_substream(0)?);
+        let binding = bind(invocation, Some(&self.input_schema), &self.secrets, None).await?;
+        if binding.shape.schema().fields()[1] != self.result {
+            let name = invocation.function().name();
+            let message = format!("the output of `{name}` has changed since the query was planned");
+            return Err(Error::new(ErrorKind::FailedPrecondition, "schema_changed", message));
+        }
+        let supervisor = Supervisor::new(invocation.clone(), binding, None);
+        Ok(Box::new((Substream::new(admitted, supervisor, Part::Alone), execution)))
+    }
+}
+
+fn with_group_id(input: &Schema) -> SchemaRef {
+    let group_id = Arc::new(Field::new(GROUP_ID, DataType::Int64, false));
+    Arc::new(Schema::new(input.fields().iter().cloned().chain([group_id]).collect::<Vec<_>>()))
+}
