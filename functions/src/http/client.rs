@@ -95,7 +95,8 @@ impl Client {
             }
             let mut headers = if at_home { options.headers.clone() } else { HeaderMap::new() };
             headers.extend(options.credentials.for_url(&url).cloned().unwrap_or_default());
-            let response = self.with_retries(options, &method, &url, &headers, body).await?;
+            let response =
+                with_retries(options, || self.once(options, &method, &url, &headers, body)).await?;
             let location = response
                 .headers
                 .get(LOCATION)
@@ -110,31 +111,6 @@ impl Client {
             }
         }
         Err(format!("it was redirected more than {MAX_REDIRECTS} times").into())
-    }
-
-    async fn with_retries(
-        &self,
-        options: &Options,
-        method: &Method,
-        url: &Url,
-        headers: &HeaderMap,
-        body: Option<&str>,
-    ) -> Result<Response, Failure> {
-        let retries = if options.is_repeatable { options.retries } else { 0 };
-        for backoff in (0..retries).map(|retry| (FIRST_BACKOFF * 2_u32.pow(retry)).min(MAX_BACKOFF)) {
-            // Jitter keeps rows that failed together from coming back together.
-            let backoff = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
-            let wait = match self.once(options, method, url, headers, body).await {
-                Ok(response) if is_transient(response.status) => match retry_after(&response.headers) {
-                    Some(wait) if wait > MAX_RETRY_AFTER => return Ok(response),
-                    asked => asked.unwrap_or_default().max(backoff),
-                },
-                Err(failure) if failure.is_transient => backoff,
-                settled => return settled,
-            };
-            sleep(wait).await;
-        }
-        self.once(options, method, url, headers, body).await
     }
 
     async fn once(
@@ -189,6 +165,27 @@ impl Client {
         *last_sent = Some(Instant::now());
         Ok(())
     }
+}
+
+async fn with_retries<F>(options: &Options, attempt: impl Fn() -> F) -> Result<Response, Failure>
+where
+    F: Future<Output = Result<Response, Failure>>,
+{
+    let retries = if options.is_repeatable { options.retries } else { 0 };
+    for backoff in (0..retries).map(|retry| (FIRST_BACKOFF * 2_u32.pow(retry)).min(MAX_BACKOFF)) {
+        // Jitter keeps rows that failed together from coming back together.
+        let backoff = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
+        let wait = match attempt().await {
+            Ok(response) if is_transient(response.status) => match retry_after(&response.headers) {
+                Some(wait) if wait > MAX_RETRY_AFTER => return Ok(response),
+                asked => asked.unwrap_or_default().max(backoff),
+            },
+            Err(failure) if failure.is_transient => backoff,
+            settled => return settled,
+        };
+        sleep(wait).await;
+    }
+    attempt().await
 }
 
 pub(super) fn is_transient(status: StatusCode) -> bool {

@@ -8,13 +8,7 @@ use serde_json::value::RawValue;
 use url::Url;
 
 use super::client::Response;
-
-/// Where an API puts things, as `http_paginate`'s arguments of the same names say.
-pub(super) struct Layout<'a> {
-    pub(super) items: &'a str,
-    pub(super) cursor: Option<&'a str>,
-    pub(super) cursor_param: &'a str,
-}
+use super::paginate::PaginateArgs;
 
 pub(super) struct Page<'a> {
     /// As they were written.
@@ -26,18 +20,18 @@ pub(super) struct Page<'a> {
 
 impl<'a> Page<'a> {
     /// A cursor goes in the query of the `first` page's URL.
-    pub(super) fn read(response: &'a Response, layout: &Layout, first: &Url) -> Result<Self, String> {
+    pub(super) fn read(response: &'a Response, args: &PaginateArgs, first: &Url) -> Result<Self, String> {
         let (items, cursor) = match response.status {
             StatusCode::NO_CONTENT => (Vec::new(), None),
-            _ => items_and_cursor(&response.body, layout)?,
+            _ => items_and_cursor(&response.body, args)?,
         };
         let join = |link: &str| {
             response.url.join(link).map_err(|error| format!("its next link is not a URL: {error}"))
         };
         let next = match cursor.map(cursor_text).transpose()?.flatten() {
-            None if layout.cursor.is_none() => next_link(response)?.map(join).transpose()?,
+            None if args.cursor.is_none() => next_link(response)?.map(join).transpose()?,
             Some(link) if link.starts_with("http://") || link.starts_with("https://") => Some(join(&link)?),
-            text => text.map(|text| with_parameter(first, layout.cursor_param, &text)),
+            text => text.map(|text| with_parameter(first, &args.cursor_param, &text)),
         };
         Ok(Self { items, next, lacks_cursor: cursor.is_none() })
     }
@@ -45,14 +39,15 @@ impl<'a> Page<'a> {
 
 fn items_and_cursor<'a>(
     body: &'a [u8],
-    layout: &Layout,
+    args: &PaginateArgs,
 ) -> Result<(Vec<&'a str>, Option<&'a RawValue>), String> {
     let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let page: &RawValue = serde_json::from_slice(json).map_err(|error| format!("it is not JSON: {error}"))?;
-    let items = point(page, layout.items)
+    let items = point(page, &args.items)
         .and_then(|items| serde_json::from_str::<Vec<&RawValue>>(items.get()).ok())
-        .ok_or_else(|| format!("it has no array at {:?}; point to the items with `items`", layout.items))?;
-    Ok((items.into_iter().map(RawValue::get).collect(), layout.cursor.and_then(|cursor| point(page, cursor))))
+        .ok_or_else(|| format!("it has no array at {:?}; point to the items with `items`", args.items))?;
+    let cursor = args.cursor.as_ref().and_then(|cursor| point(page, cursor));
+    Ok((items.into_iter().map(RawValue::get).collect(), cursor))
 }
 
 /// Follows a JSON pointer without parsing numbers, which would round the long ones.

@@ -14,7 +14,7 @@ use url::Url;
 
 use super::Client;
 use super::client::{Failure, is_transient};
-use super::page::{Layout, Page};
+use super::page::Page;
 use super::request::request_args;
 
 pub(super) fn function(client: &Arc<Client>) -> Function {
@@ -29,13 +29,13 @@ request_args! {
         url: Column<String>,
         /// A JSON pointer to a page's array of items, such as `/data`. By default the page is the array.
         #[arg(default = "")]
-        items: String,
+        pub(super) items: String,
         /// A JSON pointer to the next page's cursor, or to its URL. By default the `Link` header is followed.
         #[arg(named)]
-        cursor: Option<String>,
+        pub(super) cursor: Option<String>,
         /// The query parameter that the cursor goes in.
         #[arg(default = "cursor")]
-        cursor_param: String,
+        pub(super) cursor_param: String,
         /// A row that has more pages than this fails the call.
         #[arg(default = 100_000, ge = 1)]
         max_pages: i64,
@@ -133,9 +133,7 @@ impl RowTransform for Paginate {
                 is_transient: is_transient(response.status),
             }));
         }
-        let layout =
-            Layout { items: &args.items, cursor: args.cursor.as_deref(), cursor_param: &args.cursor_param };
-        let page = Page::read(&response, &layout, &first).map_err(|fault| failed(fault.into()))?;
+        let page = Page::read(&response, args, &first).map_err(|fault| failed(fault.into()))?;
         if args.cursor.is_some() && page.next.as_ref() == Some(&url) && !page.items.is_empty() {
             let fault = format!(
                 "its cursor does not advance; does the API read it from cursor_param = {:?}?",

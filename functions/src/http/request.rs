@@ -29,7 +29,7 @@ pub(super) struct Options {
 macro_rules! request_args {
     (struct $name:ident { $($own:tt)* }) => {
         #[derive(anabranch_core::Args)]
-        struct $name {
+        pub(super) struct $name {
             $($own)*
             /// The request's method.
             #[arg(default = "GET", choices = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"])]

@@ -11,7 +11,7 @@ use anabranch_core::arrow::datatypes::{
     ArrowPrimitiveType, DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Decimal128Type,
     Decimal256Type, Field, Float64Type, Int64Type, UInt64Type, i256,
 };
-use anabranch_values::Extension;
+use anabranch_values::{Extension, values_of};
 use num_bigint::{BigInt, BigUint};
 use serde::{Deserialize, Serialize};
 
@@ -30,15 +30,13 @@ pub(crate) fn sum_type(column: &Field) -> Option<DataType> {
 /// The same for a column's storage.
 pub(super) fn stored_sum_type(column: &DataType) -> Option<DataType> {
     use DataType::*;
-    match column {
+    match values_of(column) {
         Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) => {
             Some(Decimal128(DECIMAL128_MAX_PRECISION, *scale))
         }
         Decimal256(_, scale) => Some(Decimal256(DECIMAL256_MAX_PRECISION, *scale)),
-        Dictionary(_, values) => stored_sum_type(values),
-        RunEndEncoded(_, values) => stored_sum_type(values.data_type()),
-        _ if column.is_integer() => Some(Int64),
-        _ if column.is_floating() => Some(Float64),
+        whole if whole.is_integer() => Some(Int64),
+        float if float.is_floating() => Some(Float64),
         _ => None,
     }
 }

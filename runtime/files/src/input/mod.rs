@@ -96,13 +96,7 @@ impl Table {
                 columnar::read(source, format, unit, &dataset, wanted, sink)
                     .with_context(|| source.cannot_read())
             }),
-            Rows::Text(reader) => {
-                let fields = reader.fields.clone();
-                reader.read(|source, read| {
-                    let mapping = dataset.mapping(&source.name, &fields, wanted)?;
-                    read(&mut |batch| sink(mapping.apply(&batch.project(&mapping.needed)?)?))
-                })
-            }
+            Rows::Text(reader) => reader.read(&dataset, wanted, sink),
         }
     }
 }

@@ -30,8 +30,7 @@ impl Disk {
     }
 
     pub(super) fn within(root: &Path) -> Result<Self> {
-        let disk = Self { root: Some(std::path::absolute(root)?), ..Self::whole() };
-        disk.check().map(|()| disk)
+        Ok(Self { root: Some(std::path::absolute(root)?), ..Self::whole() })
     }
 
     fn view(&self) -> Result<View> {

@@ -61,12 +61,9 @@ pub struct Entry {
 impl Storage {
     /// The directory or the `s3://` prefix, which must exist, and which no path can leave.
     pub fn within(root: &Path) -> Result<Self> {
-        if !is_url(root) {
-            return Ok(Self(Arc::new(Disk::within(root)?)));
-        }
-        let bucket = bucket(root)?;
-        bucket.0.check()?;
-        Ok(bucket)
+        let storage = if is_url(root) { bucket(root)? } else { Self(Arc::new(Disk::within(root)?)) };
+        storage.0.check()?;
+        Ok(storage)
     }
 
     /// All of the disk or the bucket on which a path or a URL lies.

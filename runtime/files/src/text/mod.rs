@@ -22,6 +22,7 @@ use encoding_rs::Encoding;
 
 use self::file::TextFile;
 use crate::Sink;
+use crate::dataset::Dataset;
 use crate::options::{Format, InputOptions};
 use crate::source::{Notes, Source};
 
@@ -95,15 +96,15 @@ impl Reader {
         Ok(Self { fields, files, second_pass })
     }
 
-    /// Gives `each` every file in turn, and a way to read it.
-    pub(crate) fn read(
-        mut self,
-        mut each: impl FnMut(&Source, &mut dyn FnMut(Sink<'_>) -> Result<()>) -> Result<()>,
-    ) -> Result<()> {
-        self.files.iter().try_for_each(|&(ref source, encoding, format)| {
-            let read = source.open().map(|contents| TextFile { contents, encoding, format });
-            read.and_then(|file| each(source, &mut |sink| (self.second_pass)(&file, sink)))
-                .with_context(|| source.cannot_read())
+    /// Reads the wanted columns of every file in turn.
+    pub(crate) fn read(mut self, dataset: &Dataset, wanted: &[usize], sink: Sink<'_>) -> Result<()> {
+        let mut read = |source: &Source, encoding, format| {
+            let file = TextFile { contents: source.open()?, encoding, format };
+            let mapping = dataset.mapping(&source.name, &self.fields, wanted)?;
+            (self.second_pass)(&file, &mut |batch| sink(mapping.apply(&batch.project(&mapping.needed)?)?))
+        };
+        self.files.iter().try_for_each(|(source, encoding, format)| {
+            read(source, *encoding, *format).with_context(|| source.cannot_read())
         })
     }
 }

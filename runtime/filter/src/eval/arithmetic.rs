@@ -7,46 +7,38 @@ use arrow::datatypes::Decimal128Type;
 
 use super::decode::wide;
 use super::types::Type;
-use super::value::Value;
+use super::value::{Kernel, Value};
 use crate::error::{Error, Result};
 use crate::expression::Arithmetic;
 
-/// The operators that need no session context.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Operator {
-    Add,
-    Subtract,
-    Multiply,
+/// Only the operators that need no session context have one.
+pub(super) fn kernel(op: Arithmetic) -> Result<Kernel<ArrayRef>> {
+    match op {
+        Arithmetic::Add => Ok(numeric::add),
+        Arithmetic::Subtract => Ok(numeric::sub),
+        Arithmetic::Multiply => Ok(numeric::mul),
+        Arithmetic::Divide | Arithmetic::Modulo => {
+            Err(Error::unsupported("divide and modulo need DuckDB's session context"))
+        }
+    }
 }
 
-impl Operator {
-    pub(super) fn of(op: Arithmetic) -> Result<Self> {
-        match op {
-            Arithmetic::Add => Ok(Self::Add),
-            Arithmetic::Subtract => Ok(Self::Subtract),
-            Arithmetic::Multiply => Ok(Self::Multiply),
-            Arithmetic::Divide | Arithmetic::Modulo => {
-                Err(Error::unsupported("divide and modulo need DuckDB's session context"))
-            }
-        }
+pub(super) fn apply(
+    kernel: Kernel<ArrayRef>,
+    left: &Value,
+    right: &Value,
+    result: &Type,
+) -> Result<ArrayRef> {
+    // Decimals are held without their point, so the kernels rescale nothing.
+    let array = kernel(left, right)?;
+    let Some(values) = array.as_primitive_opt::<Decimal128Type>() else {
+        return Ok(canonical_floats(array));
+    };
+    let (min, max) = result.range();
+    if values.iter().flatten().any(|value| value < min || value > max) {
+        return Err(Error::evaluation(format!("arithmetic overflows {result}")));
     }
-
-    pub(super) fn apply(self, left: &Value, right: &Value, result: &Type) -> Result<ArrayRef> {
-        // Decimals are held without their point, so the kernels rescale nothing.
-        let array = match self {
-            Self::Add => numeric::add(left, right),
-            Self::Subtract => numeric::sub(left, right),
-            Self::Multiply => numeric::mul(left, right),
-        }?;
-        let Some(values) = array.as_primitive_opt::<Decimal128Type>() else {
-            return Ok(canonical_floats(array));
-        };
-        let (min, max) = result.range();
-        if values.iter().flatten().any(|value| value < min || value > max) {
-            return Err(Error::evaluation(format!("arithmetic overflows {result}")));
-        }
-        Ok(wide(values.clone()))
-    }
+    Ok(wide(values.clone()))
 }
 
 /// An unsigned integer wraps.

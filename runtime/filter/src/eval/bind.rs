@@ -6,13 +6,13 @@ use arrow::array::{AsArray, new_null_array};
 use arrow::compute::kernels::comparison;
 use arrow::datatypes::{Field, Schema};
 
-use super::arithmetic::Operator;
 use super::decode::decode;
-use super::functions::{Labels, TextKernel};
+use super::functions::Labels;
 use super::node::Node;
 use super::set::Set;
 use super::types::Type;
-use super::{cast, coerce};
+use super::value::Kernel;
+use super::{arithmetic, cast, coerce};
 use crate::error::{Error, ErrorKind, Result};
 use crate::expression::{Comparison, Expression, Function, Values};
 
@@ -94,9 +94,9 @@ fn bind(expression: &Expression, schema: &Schema) -> Result<Typed> {
         Expression::Arithmetic { op, left, right } => {
             let [left, right] = pair(left, right, schema)?;
             let [left_type, right_type, of] = coerce::for_arithmetic(*op, &left.of, &right.of)?;
-            let operator = Operator::of(*op)?;
+            let kernel = arithmetic::kernel(*op)?;
             let operands = [left.convert(&left_type), right.convert(&right_type)];
-            Typed::function(of.clone(), operands, |operands| Node::Arithmetic(operator, operands, of))
+            Typed::function(of.clone(), operands, |operands| Node::Arithmetic(kernel, operands, of))
         }
         Expression::Negate(input) => {
             let Typed { node, of } = bind(input, schema)?;
@@ -194,7 +194,7 @@ fn membership(input: Typed, set: &Values) -> Result<Node> {
 }
 
 fn call(function: Function, arguments: &[Expression], schema: &Schema) -> Result<Typed> {
-    let kernel: Option<TextKernel> = match function {
+    let kernel: Option<Kernel<_>> = match function {
         Function::StartsWith => Some(comparison::starts_with),
         Function::EndsWith => Some(comparison::ends_with),
         Function::Contains => Some(comparison::contains),

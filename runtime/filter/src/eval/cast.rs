@@ -3,8 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use anabranch_values::canonical_floats;
-use anabranch_values::per_second;
+use anabranch_values::{canonical_floats, per_second};
 use arrow::array::*;
 use arrow::datatypes::*;
 

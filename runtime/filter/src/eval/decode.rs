@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_values::per_second;
-use anabranch_values::{Extension, canonical_floats, cast_strictly};
+use anabranch_values::{Extension, canonical_floats, cast_strictly, per_second};
 use arrow::array::*;
 use arrow::buffer::NullBuffer;
 use arrow::compute::take;

@@ -3,20 +3,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt64Array};
 use arrow::datatypes::DataType;
-use arrow::error::ArrowError;
 
 use super::cast::convert;
 use super::decode::cast;
 use super::types::Type;
-use super::value::{Value, align, comparator};
+use super::value::{Kernel, Value, align, comparator};
 use crate::error::{Error, Result};
 
-/// One of Arrow's kernels that match text literally.
-pub(super) type TextKernel = fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>;
-
-pub(super) fn match_text(kernel: TextKernel, text: Value, needle: Value) -> Result<Value> {
+/// The kernel is one of Arrow's that match text literally.
+pub(super) fn match_text(kernel: Kernel<BooleanArray>, text: Value, needle: Value) -> Result<Value> {
     let (text, needle) = align(text, needle)?;
     Ok(Value::of_pair(&text, &needle, kernel(&text, &needle)?))
 }

@@ -7,12 +7,11 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::{and_kleene, is_null, not, or_kleene};
 use arrow::datatypes::FieldRef;
 
-use super::arithmetic::{self, Operator};
-use super::functions::{self, Labels, TextKernel};
+use super::functions::{self, Labels};
 use super::set::Set;
 use super::types::Type;
-use super::value::{self, Value};
-use super::{cast, decode};
+use super::value::{self, Kernel, Value};
+use super::{arithmetic, cast, decode};
 use crate::error::{Error, Result};
 use crate::expression::Comparison;
 
@@ -38,9 +37,9 @@ pub(super) enum Node {
     Not(Box<Node>),
     IsNull(Box<Node>),
     In(Box<Node>, Set),
-    Arithmetic(Operator, Box<[Node; 2]>, Type),
+    Arithmetic(Kernel<ArrayRef>, Box<[Node; 2]>, Type),
     Negate(Box<Node>),
-    MatchText(TextKernel, Box<[Node; 2]>),
+    MatchText(Kernel<BooleanArray>, Box<[Node; 2]>),
     ListContains {
         operands: Box<[Node; 2]>,
         item: Type,
@@ -102,10 +101,10 @@ impl Node {
             Self::Not(input) => input.evaluate(batch)?.map(|array| Ok(Arc::new(not(array.as_boolean())?))),
             Self::IsNull(input) => input.evaluate(batch)?.map(|array| Ok(Arc::new(is_null(array)?))),
             Self::In(input, set) => input.evaluate(batch)?.map(|array| Ok(Arc::new(set.contains(array)?))),
-            Self::Arithmetic(operator, operands, result) => {
+            Self::Arithmetic(kernel, operands, result) => {
                 let (left, right) = (operands[0].undecided(batch)?, operands[1].undecided(batch)?);
                 Ok(Value {
-                    array: operator.apply(&left, &right, result)?,
+                    array: arithmetic::apply(*kernel, &left, &right, result)?,
                     constant: left.constant && right.constant,
                 })
             }

@@ -12,6 +12,8 @@ use super::types::Type;
 use crate::error::Result;
 use crate::expression::Comparison;
 
+pub(super) type Kernel<T> = fn(&dyn Datum, &dyn Datum) -> arrow::error::Result<T>;
+
 /// A value for each row, or a one-row array that stands for all of them.
 #[derive(Clone, Debug)]
 pub(super) struct Value {
@@ -67,8 +69,7 @@ pub(super) fn comparator(left: &ArrayRef, right: &ArrayRef) -> Result<DynCompara
 }
 
 pub(super) fn compare(op: Comparison, left: Value, right: Value) -> Result<Value> {
-    type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, arrow::error::ArrowError>;
-    let (kernel, holds): (Kernel, fn(Ordering) -> bool) = match op {
+    let (kernel, holds): (Kernel<BooleanArray>, fn(Ordering) -> bool) = match op {
         Comparison::Eq => (cmp::eq, Ordering::is_eq),
         Comparison::Ne => (cmp::neq, Ordering::is_ne),
         Comparison::Lt => (cmp::lt, Ordering::is_lt),

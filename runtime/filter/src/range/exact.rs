@@ -9,7 +9,7 @@ use arrow::datatypes::DataType::{self, *};
 pub(super) fn is_ordered(data_type: &DataType) -> bool {
     is_exact_number(data_type)
         || is_float(data_type)
-        || is_text(data_type)
+        || data_type.is_string()
         || is_binary(data_type)
         || matches!(data_type, Boolean | Date32 | Time32(_) | Time64(_) | Timestamp(..))
 }
@@ -26,7 +26,9 @@ pub(crate) fn exactly(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
     let is_comparable = match (from, to) {
         (Timestamp(from, Some(_)), Timestamp(to, Some(_))) => from == to,
         _ if is_float(to) => is_float(from) || from.is_integer(),
-        _ => [is_exact_number, is_text, is_binary].iter().any(|is_family| is_family(from) && is_family(to)),
+        _ => [is_exact_number, DataType::is_string, is_binary]
+            .iter()
+            .any(|is_family| is_family(from) && is_family(to)),
     };
     let converted = is_comparable.then(|| cast(&values, to))?.ok()?;
     (*canonical_floats(cast(&converted, from).ok()?) == *values).then(|| canonical_floats(converted))
@@ -38,10 +40,6 @@ fn is_exact_number(data_type: &DataType) -> bool {
 
 fn is_float(data_type: &DataType) -> bool {
     matches!(data_type, Float32 | Float64)
-}
-
-fn is_text(data_type: &DataType) -> bool {
-    matches!(data_type, Utf8 | LargeUtf8 | Utf8View)
 }
 
 fn is_binary(data_type: &DataType) -> bool {

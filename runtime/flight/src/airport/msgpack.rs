@@ -1,13 +1,11 @@
 //! Airport's control messages: msgpack maps. It puts binary data in strings, so read that as `Bytes`.
 
-use std::fmt::Display;
-
-use anabranch_core::{Error, ErrorKind, Result};
+use anabranch_core::Result;
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::wire::status::bad_request;
+use crate::wire::status::{bad_request, unsendable};
 
 const MAX_DEPTH: usize = 16;
 
@@ -26,8 +24,4 @@ pub(super) fn compress(message: &impl Serialize) -> Result<Bytes> {
     let plain = encode(message)?;
     let frame = zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL).map_err(unsendable)?;
     encode(&(plain.len(), Bytes::from(frame)))
-}
-
-fn unsendable(error: impl Display) -> Error {
-    Error::new(ErrorKind::Internal, "encoding_failed", error)
 }

@@ -70,6 +70,10 @@ pub(crate) fn bad_request(problem: impl Display) -> Error {
     invalid("bad_request", problem)
 }
 
+pub(crate) fn unsendable(error: impl Display) -> Error {
+    Error::new(ErrorKind::Internal, "encoding_failed", error)
+}
+
 pub(crate) fn exhausted(reason: &str, problem: impl Display) -> Error {
     Error::new(ErrorKind::ResourceExhausted, reason, problem)
 }

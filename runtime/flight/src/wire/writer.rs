@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use anabranch_core::{Error, ErrorKind, Result};
+use anabranch_core::{Error, Result};
 use anabranch_ipc::{Encoder, Message};
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
@@ -15,7 +15,7 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 use prost::encoding::{WireType, encode_key, encode_varint};
 
-use super::status::exhausted;
+use super::status::{exhausted, unsendable};
 use super::{LARGEST_MESSAGE, PREFIX_LEN, field};
 
 /// Each write costs a system call. Below this size, copying a buffer into its neighbours' write is cheaper.
@@ -104,10 +104,6 @@ impl BatchWriter {
 /// A schema as `FlightInfo` and `SchemaResult` hold it.
 pub(crate) fn schema_bytes(schema: &Schema) -> Result<Bytes> {
     anabranch_ipc::write_stream(schema, []).map(Bytes::from).map_err(unsendable)
-}
-
-fn unsendable(error: anabranch_ipc::Error) -> Error {
-    Error::new(ErrorKind::Internal, "encoding_failed", error)
 }
 
 /// The writes for a stream of messages. Small pieces that are ready together become one write, and nothing

@@ -26,19 +26,11 @@ fn table(open: &[OpenSubstream]) -> String {
         return summary;
     }
     let header = ["EXECUTION", "FUNCTION", "SUBSTREAM", "AGE", "BATCHES", "ROWS"].map(String::from);
-    let rows = open.iter().map(
-        |OpenSubstream { execution_id, function, id, age_seconds, batches, rows, .. }| {
-            let age = format!("{age_seconds:.1}s");
-            [
-                execution_id.clone(),
-                function.clone(),
-                id.to_string(),
-                age,
-                batches.to_string(),
-                rows.to_string(),
-            ]
-        },
-    );
+    let rows = open.iter().map(|substream| {
+        let OpenSubstream { execution_id, function, id, age_seconds, batches, rows, .. } = substream;
+        let age = format!("{age_seconds:.1}s");
+        [execution_id.clone(), function.clone(), id.to_string(), age, batches.to_string(), rows.to_string()]
+    });
     format!("{}\n{summary}", columns("", [header].into_iter().chain(rows).collect()))
 }
 

@@ -191,9 +191,7 @@ fn setting(setting: &Param) -> Result<Row> {
 
 fn secret_type(secret_type: &SecretType) -> Result<Row> {
     let fields = secret_type.keys.iter().map(|key| {
-        let redact = key.redacted.then(|| ("redact".to_owned(), "true".to_owned()));
-        Field::new(&key.name, key.data_type.clone(), true)
-            .with_metadata(redact.into_iter().collect::<std::collections::HashMap<_, _>>())
+        params::described(&key.name, key.data_type.clone(), [("redact", key.redacted.then(|| "true".into()))])
     });
     Ok(Row::new()
         .with("name", &*secret_type.name)

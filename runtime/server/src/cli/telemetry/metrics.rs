@@ -57,32 +57,20 @@ impl Metrics {
             StoreLocation::Memory | StoreLocation::Url(_) => 0,
             StoreLocation::File(path) => bytes_on_disk(path),
         };
-        let gauges = [
-            ("anabranch_substreams", "Open substreams.", activity.substreams as f64),
-            ("anabranch_running_calls", "Handler calls that hold a worker.", activity.running_calls as f64),
-            (
-                "anabranch_overdue_calls",
-                "Running calls that nobody waits for.",
-                activity.overdue_calls as f64,
-            ),
-            (
-                "anabranch_stuck_functions",
-                "Functions with no worker left.",
-                runtime.stuck_functions().count() as f64,
-            ),
-            ("anabranch_memory_bytes", "Bytes that count against the budget.", activity.memory_bytes as f64),
-            ("anabranch_memory_budget_bytes", "The memory budget.", runtime.limits().memory_budget as f64),
-            (
-                "anabranch_stored_executions",
-                "Executions in the store.",
-                stored.map_or(f64::NAN, |count| count as f64),
-            ),
-            ("anabranch_store_bytes", "The size of the store's files.", file_bytes as f64),
-        ];
-        for (name, help, value) in gauges {
+        let set = |name: &'static str, help: &'static str, value: f64| {
             describe_gauge!(name, help);
             gauge!(name).set(value);
-        }
+        };
+        let stuck = runtime.stuck_functions().count();
+        let stored = stored.map_or(f64::NAN, |count| count as f64);
+        set("anabranch_substreams", "Open substreams.", activity.substreams as f64);
+        set("anabranch_running_calls", "Handler calls that hold a worker.", activity.running_calls as f64);
+        set("anabranch_overdue_calls", "Running calls that nobody waits for.", activity.overdue_calls as f64);
+        set("anabranch_stuck_functions", "Functions with no worker left.", stuck as f64);
+        set("anabranch_memory_bytes", "Bytes that count against the budget.", activity.memory_bytes as f64);
+        set("anabranch_memory_budget_bytes", "The memory budget.", runtime.limits().memory_budget as f64);
+        set("anabranch_stored_executions", "Executions in the store.", stored);
+        set("anabranch_store_bytes", "The size of the store's files.", file_bytes as f64);
         self.0.render()
     }
 }
