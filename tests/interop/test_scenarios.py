@@ -44,7 +44,7 @@ def test_a_large_reply_is_one_batch(worker):
     assert not answer.replies[0]["more"]
 
 
-def test_an_empty_batch_is_answered_in_its_turn(client):
+def test_an_empty_batch_is_answered_in_its_place(client):
     writer, reader = client.do_exchange(path("sha256"))
     writer.begin(pa.schema({"value": pa.string()}))
     for rows in [3, 0, 3]:

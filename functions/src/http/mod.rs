@@ -23,7 +23,7 @@ pub fn http(access: &Access) -> Vec<Function> {
     let row_by_row = |function: Function| {
         function
             .with_input_rows_per_call(1)
-            .with_max_workers(access.http_workers().max(1))
+            .with_max_workers(access.http_workers())
             // Or DuckDB's extension would send only the distinct rows of each chunk.
             .with_stability(Stability::Volatile)
             // The client knows which requests are safe to repeat, and the supervisor does not.

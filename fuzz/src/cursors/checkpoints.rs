@@ -2,7 +2,7 @@
 //!
 //! An input is a byte for the function, a byte for the message, and a checkpoint.
 
-use anabranch_core::front_end::{CheckpointRef, Turned, Turns};
+use anabranch_core::front_end::{CheckpointRef, Stepped, Turns};
 use anabranch_core::{Call, Input, Paging, Runtime};
 
 use crate::harness::with_runtime;
@@ -18,7 +18,7 @@ pub(super) fn run(input: &[u8]) -> Outcome {
     with_runtime(async |runtime| turn(runtime, *function, *message, Some(&checkpoint)).await.map(drop))
 }
 
-async fn turn(runtime: &Runtime, function: u8, message: u8, from: Option<&CheckpointRef>) -> Outcome<Turned> {
+async fn turn(runtime: &Runtime, function: u8, message: u8, from: Option<&CheckpointRef>) -> Outcome<Stepped> {
     let function = FUNCTIONS[usize::from(function) % FUNCTIONS.len()];
     let rows = samples::rows(samples::numbers())?;
     let schema = rows.schema();

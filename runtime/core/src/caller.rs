@@ -18,10 +18,10 @@ use crate::{Call, Execution, Input, Paging, Replies, Reply, Result, Rows, Runtim
 #[async_trait]
 pub trait Caller: Send + Sync {
     /// Runs a call on one substream. A scan has no schema.
-    async fn start(&self, call: Call, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<Pages>;
+    async fn start(&self, call: Call, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<ReplyStream>;
 
     /// Opens an execution that nobody else knows of, and that ends with its handle.
-    async fn open_private(&self, call: Call) -> Result<Arc<dyn Opened>>;
+    async fn open_ephemeral(&self, call: Call) -> Result<Arc<dyn Opened>>;
 }
 
 /// A [`Caller`]'s execution. The methods are those of [`Execution`].
@@ -36,9 +36,9 @@ pub trait Opened: Send + Sync {
     }
 
     /// A scan has no schema, and its mailbox may go unread.
-    async fn substream(&self, id: u64, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<Pages>;
+    async fn substream(&self, id: u64, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<ReplyStream>;
 
-    async fn finalize(&self, substreams: u64) -> Result<Pages>;
+    async fn finalize(&self, substreams: u64) -> Result<ReplyStream>;
 
     /// Frees it now, if dropping it would only start on that.
     async fn close(&self) {}
@@ -46,21 +46,21 @@ pub trait Opened: Send + Sync {
 
 /// The replies of a substream or of a finalize, from any [`Caller`].
 #[expect(missing_debug_implementations, reason = "a stream has nothing to show")]
-pub struct Pages {
+pub struct ReplyStream {
     /// The schema of every batch.
     pub schema: SchemaRef,
     /// They end without an error only if the work did. Those of a server have no parent rows.
     pub replies: BoxStream<'static, Result<Reply>>,
 }
 
-impl Pages {
+impl ReplyStream {
     /// A reply with these rows, for a client to fill in.
     pub fn reply(batch: RecordBatch) -> Reply {
         Reply::new(batch)
     }
 }
 
-impl From<Replies> for Pages {
+impl From<Replies> for ReplyStream {
     fn from(replies: Replies) -> Self {
         Self { schema: replies.schema().clone(), replies: replies.boxed() }
     }
@@ -68,14 +68,14 @@ impl From<Replies> for Pages {
 
 #[async_trait]
 impl Caller for Runtime {
-    async fn start(&self, call: Call, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<Pages> {
+    async fn start(&self, call: Call, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<ReplyStream> {
         Ok(match schema {
             Some(schema) => self.exchange(call.paging(Paging::Push), schema, mailbox).await?.into(),
             None => self.exchange_scan(call.paging(Paging::Push), mailbox).await?.into(),
         })
     }
 
-    async fn open_private(&self, call: Call) -> Result<Arc<dyn Opened>> {
+    async fn open_ephemeral(&self, call: Call) -> Result<Arc<dyn Opened>> {
         Ok(Arc::new(self.open(call.paging(Paging::Push).ephemeral()).await?))
     }
 }
@@ -86,11 +86,11 @@ impl Opened for Execution {
         self.max_workers()
     }
 
-    async fn substream(&self, id: u64, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<Pages> {
+    async fn substream(&self, id: u64, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<ReplyStream> {
         Ok(self.substream(id, schema, mailbox).await?.into())
     }
 
-    async fn finalize(&self, substreams: u64) -> Result<Pages> {
+    async fn finalize(&self, substreams: u64) -> Result<ReplyStream> {
         Ok(self.finalize(substreams).await?.into())
     }
 }
@@ -100,7 +100,7 @@ pub async fn start_each(
     execution: &dyn Opened,
     schema: Option<SchemaRef>,
     mailboxes: Vec<Mailbox>,
-) -> Result<Vec<Pages>> {
+) -> Result<Vec<ReplyStream>> {
     let mut started = Vec::new();
     for (id, mailbox) in (0..).zip(mailboxes) {
         started.push(execution.substream(id, schema.clone(), mailbox).await?);
@@ -119,12 +119,12 @@ where
     S: Stream<Item = Result<RecordBatch>> + Send + 'static,
 {
     let mailboxes = partitions.into_iter().map(|batches| Input::from_batches(batches).boxed()).collect();
-    drive(caller.open_private(call).await?, Some(schema), mailboxes).await
+    drive(caller.open_ephemeral(call).await?, Some(schema), mailboxes).await
 }
 
 /// Reads a table function on up to `substreams` substreams, side by side.
 pub async fn scan(caller: &dyn Caller, call: Call, substreams: usize) -> Result<Rows> {
-    let execution = caller.open_private(call).await?;
+    let execution = caller.open_ephemeral(call).await?;
     let count = substreams.min(execution.max_workers()).min(execution.max_open().unwrap_or(usize::MAX));
     drive(execution, None, (0..count).map(|_| stream::empty().boxed()).collect()).await
 }
@@ -142,7 +142,7 @@ async fn drive(
     let later = mailboxes.split_off(max_open.map_or(mailboxes.len(), |_| 1));
     let started = start_each(&*execution, schema.clone(), mailboxes).await?;
     let output_schema = started[0].schema.clone();
-    let mut all: Vec<_> = started.into_iter().map(|pages| pages.replies).collect();
+    let mut all: Vec<_> = started.into_iter().map(|stream| stream.replies).collect();
     for (id, mailbox) in (1..).zip(later) {
         let (execution, schema) = (execution.clone(), schema.clone());
         let start = async move { Ok(execution.substream(id, schema, mailbox).await?.replies) };
@@ -166,7 +166,7 @@ async fn drive(
 }
 
 /// Reads many streams as one, in time that is linear in their number.
-fn merge(streams: Vec<BoxStream<'static, Result<Reply>>>) -> BoxStream<'static, Result<Reply>> {
+pub fn merge(streams: Vec<BoxStream<'static, Result<Reply>>>) -> BoxStream<'static, Result<Reply>> {
     let mut all = match <[_; 1]>::try_from(streams) {
         // `SelectAll` yields each time that it has found all its streams pending, which wakes another thread.
         Ok([only]) => return only,

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | Streams, and says when its input ends | [`Runtime::exchange`] and [`Runtime::open`] |
 //! | Waits for each reply | [`Lockstep`] |
-//! | Comes back with an id, and never counts its substreams | [`sessions`]: a [`Scan`], a [`FanOut`] or a [`GroupTable`] |
+//! | Comes back with an id, and never counts its substreams | [`sessions`]: a [`ScanSession`], a [`TableSession`] or a [`GroupTable`] |
 //! | Has no connection | [`Turns`] |
 //! | Sends secrets only when asked | [`negotiate`] |
 //!
@@ -21,13 +21,13 @@ use arrow::datatypes::Schema;
 
 pub use crate::actor::Mailbox;
 pub use crate::call::{Columns, Request};
-pub use crate::caller::{Caller, Opened, Pages, fan_out, scan, start_each};
+pub use crate::caller::{Caller, Opened, ReplyStream, fan_out, merge, scan, start_each};
 pub use crate::describe::{Negotiation, negotiate};
 pub use crate::error::{closest, suggestion};
 pub use crate::recent::Recent;
 pub use crate::scheduler::{Executor, on_executor, spawn_nearby};
-pub use crate::session::{FanOut, GroupTable, Lockstep, Scan, Session, Sessions};
-pub use crate::turns::{CheckpointRef, Turned, Turns};
+pub use crate::session::{GroupTable, Lockstep, ScanSession, Session, Sessions, TableSession};
+pub use crate::turns::{CheckpointRef, Stepped, Turns};
 use crate::{Call, Runtime};
 
 /// A runtime's sessions.

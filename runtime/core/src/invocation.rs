@@ -25,7 +25,7 @@ pub(crate) struct Services {
     pub(crate) memory: Memory,
     pub(crate) tasks: TaskTracker,
     pub(crate) shutdown: CancellationToken,
-    /// Whether each handler call is first made in vain, for a [check](crate::testing::Check).
+    /// Whether each handler call is first run and undone, for a [check](crate::testing::Check).
     pub(crate) rehearses_restarts: bool,
     pub(crate) watchdog: Option<Arc<Watchdog>>,
 }
@@ -43,7 +43,7 @@ pub(crate) struct Invocation {
 }
 
 impl Invocation {
-    /// The secrets are handed back. Each handle brings its own, so that an attempt is alike in every process.
+    /// Returns the secrets apart, since they are never stored: each handle brings its own.
     pub(crate) fn new(
         services: &Arc<Services>,
         id: ExecutionId,

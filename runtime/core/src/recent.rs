@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 /// Values by key. When it is full, the one that was used longest ago makes room. A value is in use for as long as
 /// a clone of its `Arc` exists, and is then never forgotten.
-#[expect(missing_debug_implementations, reason = "it may hold users' rows and secrets")]
+#[expect(missing_debug_implementations, reason = "it holds users' data")]
 pub struct Recent<K, V: ?Sized> {
     capacity: usize,
     table: Mutex<Table<K, V>>,

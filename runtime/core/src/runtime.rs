@@ -1,7 +1,7 @@
 //! The runtime: registered functions, a store, and the tasks that run for them.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_store::Store;
@@ -230,8 +230,7 @@ impl RuntimeBuilder {
         };
         let executions = Executions::new(services, stores.clone());
         let sessions = Arc::new(Sessions::new(executions.clone()));
-        let sweeper =
-            tokio.spawn(shutdown.run_until_cancelled_owned(sweep(stores, Arc::downgrade(&sessions), lease)));
+        let sweeper = tokio.spawn(shutdown.run_until_cancelled_owned(sweep(stores, sessions.clone(), lease)));
         Ok(Runtime(Arc::new(Parts { executions, sessions, _sweeper: AbortOnDropHandle::new(sweeper) })))
     }
 }
@@ -243,10 +242,20 @@ impl fmt::Debug for RuntimeBuilder {
 }
 
 /// Ends the executions and the sessions whose lease has run out.
-async fn sweep(stores: Stores, sessions: Weak<Sessions>, lease: Duration) {
-    loop {
-        tokio::time::sleep((lease / 2).min(Duration::from_secs(60))).await;
-        sessions.upgrade().inspect(|sessions| sessions.expire(lease));
-        stores.expire().await;
-    }
+async fn sweep(stores: Stores, sessions: Arc<Sessions>, lease: Duration) {
+    let tick = || tokio::time::sleep((lease / 2).min(Duration::from_secs(60)));
+    let expire_sessions = async {
+        loop {
+            tick().await;
+            sessions.expire(lease);
+        }
+    };
+    // Side by side, so that a slow store keeps no session.
+    let expire_stored = async {
+        loop {
+            tick().await;
+            stores.expire().await;
+        }
+    };
+    tokio::join!(expire_sessions, expire_stored);
 }

@@ -14,15 +14,15 @@ use crate::coordinator::{Coordinator, Start, Stores};
 use crate::handler::Binding;
 use crate::invocation::Invocation;
 use crate::substream::{Checkpoint, Part, Substream};
-use crate::supervisor::{Supervisor, bind};
-use crate::{Call, Error, Execution, ExecutionId, Input, Kind, Paging, Reply, Result, Runtime};
+use crate::supervisor::bind;
+use crate::{Call, Error, Execution, ExecutionId, Input, Kind, Reply, Result, Runtime};
 
 const MAX_CARRIED_BYTES: usize = 64 << 10;
 
 /// A substream that has no actor. Each turn restores it from a checkpoint, steps it, and takes the next checkpoint.
 ///
 /// This value holds no state, so any process can make it again. One that is kept only spares later turns the bind.
-#[expect(missing_debug_implementations, reason = "it may hold users' rows and secrets")]
+#[expect(missing_debug_implementations, reason = "it holds users' data")]
 pub struct Turns {
     invocation: Arc<Invocation>,
     secrets: Secrets,
@@ -33,9 +33,9 @@ pub struct Turns {
     binding: OnceCell<Arc<Binding>>,
 }
 
-/// What one turn gave.
+/// What one turn, or any other step, gave.
 #[derive(Debug)]
-pub struct Turned {
+pub struct Stepped {
     /// The schema of the output.
     pub schema: SchemaRef,
     /// The answer to the turn's batch or [`Input::Resume`], if it had one and the output has not ended.
@@ -44,7 +44,7 @@ pub struct Turned {
     pub checkpoint: Option<CheckpointRef>,
 }
 
-impl Turned {
+impl Stepped {
     /// With no checkpoint.
     pub fn new(schema: &SchemaRef, reply: Option<Reply>) -> Self {
         Self { schema: schema.clone(), reply, checkpoint: None }
@@ -85,7 +85,7 @@ impl Turns {
     ///
     /// `inputs` hold at most one batch or [`Input::Resume`], after any filters and validators. Pages come on request,
     /// but those of sliced input are joined. For a scan, [`Input::End`] cancels.
-    pub async fn take(&self, from: Option<&CheckpointRef>, inputs: Vec<Input>) -> Result<Turned> {
+    pub async fn take(&self, from: Option<&CheckpointRef>, inputs: Vec<Input>) -> Result<Stepped> {
         let (schema, reply, next) = match (self.run(from, inputs).await, from) {
             (Ok(outcome), _) => outcome,
             (Err(error), Some(from)) => return self.fail(from).await.and(Err(error)),
@@ -96,7 +96,7 @@ impl Turns {
             Some(next) => Some(self.refer_to(&next, from).await?),
             None => None,
         };
-        Ok(Turned { schema, reply, checkpoint })
+        Ok(Stepped { schema, reply, checkpoint })
     }
 
     /// Counts the turn after `from` as failed, as when its input was lost. Repeating it mends that.
@@ -120,20 +120,23 @@ impl Turns {
             coordinator.begin_first_turn(self.id, schema).await?;
         }
         let part = match (&self.execution, input_schema) {
-            (Some(execution), None) => Part::Scan(execution.coordinator().clone(), self.id),
+            (Some(execution), None) => Part::Scan(execution.coordinator().clone()),
             _ => Part::Alone,
         };
-        let supervisor = Supervisor::new(invocation.clone(), binding.clone(), Some(self.id));
-        let mut substream = Substream::new(invocation.admit_substream(self.id)?, supervisor, part);
-        substream.joins_slices = true;
-        if substream.paging == Paging::Push {
-            substream.paging = Paging::OnRequest;
-        }
+        let admitted = invocation.admit_substream(self.id)?;
+        let mut substream = Substream::new(invocation, admitted, binding.clone(), Some(self.id), part);
+        substream.in_turns = true;
         if let Some(from) = from {
             substream.restore(self.read(from).await?)?;
         }
-        let (reply, next) =
-            substream.in_place(async move |substream| step_through(substream, inputs).await).await?;
+        let reply = substream.in_place(async move |substream| step_through(substream, inputs).await).await?;
+        let next = if substream.has_ended() {
+            // On a task, so that a client that hangs up does not cut a cancel hook short.
+            let _ = invocation.services.tasks.spawn(async move { substream.close(None).await }).await;
+            None
+        } else {
+            Some(substream.checkpoint()?)
+        };
         if let Some(coordinator) = self.commits_to() {
             let snapshot = next.as_ref().and_then(Checkpoint::snapshot_to_commit);
             coordinator.end_turn(self.id, turn_after(from), snapshot).await?;
@@ -174,37 +177,30 @@ impl Turns {
 
     /// Seals an execution and records its result, if the latest turn of every substream has committed. The reply has
     /// no rows, only the handler's logs.
-    pub async fn finalize(execution: &Execution) -> Result<Turned> {
+    pub async fn finalize(execution: &Execution) -> Result<Stepped> {
         let result =
             execution.coordinator().finalize(None, Start::BindWith(execution.secrets.clone())).await?;
         let no_rows = Reply::new(RecordBatch::new_empty(result.schema.clone()));
-        Ok(Turned::new(&result.schema, Some(Reply { is_final: true, logs: result.logs.take(), ..no_rows })))
+        Ok(Stepped::new(&result.schema, Some(Reply { is_final: true, logs: result.logs.take(), ..no_rows })))
     }
 
-    /// A page of the recorded result, counted from 0. Past the last one there is no reply.
-    pub async fn result_page(execution: &Execution, page: u64) -> Result<Turned> {
-        let rows = execution.coordinator().result_page(page).await?;
-        let page = Reply { is_final: true, ..Reply::new(rows) };
-        Ok(Turned::new(&page.batch.schema(), Some(page).filter(|page| page.batch.num_rows() > 0)))
+    /// A chunk of the recorded result, counted from 0. Past the last one there is no reply.
+    pub async fn result_chunk(execution: &Execution, index: u64) -> Result<Stepped> {
+        let rows = execution.coordinator().result_chunk(index).await?;
+        let chunk = Reply { is_final: true, ..Reply::new(rows) };
+        Ok(Stepped::new(&chunk.batch.schema(), Some(chunk).filter(|chunk| chunk.batch.num_rows() > 0)))
     }
 }
 
-async fn step_through(
-    substream: &mut Substream,
-    inputs: Vec<Input>,
-) -> Result<(Option<Reply>, Option<Checkpoint>)> {
+async fn step_through(substream: &mut Substream, inputs: Vec<Input>) -> Result<Option<Reply>> {
     let mut reply = None;
     for input in inputs {
-        if reply.is_some() {
+        if reply.is_some() || substream.has_ended() {
             return Err(Error::invalid("a turn can answer only one message"));
         }
         reply = substream.step(input).await?;
-        if substream.has_ended() {
-            substream.close(None).await;
-            return Ok((reply, None));
-        }
     }
-    Ok((reply, Some(substream.checkpoint()?)))
+    Ok(reply)
 }
 
 /// What the caller carries from one turn to the next: the checkpoint, or its place in the store if it is over 64 KiB.

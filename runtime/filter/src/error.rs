@@ -8,7 +8,8 @@ use arrow::error::ArrowError;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a filter was refused or could not be applied.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
@@ -62,14 +63,6 @@ impl Error {
         Self { kind: self.kind, message: format!("{place}: {}", self.message) }
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}
 
 impl From<ArrowError> for Error {
     fn from(error: ArrowError) -> Self {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use anabranch_values::children;
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
@@ -212,13 +213,8 @@ fn arrays_in_batch(schema: &Schema) -> usize {
 
 /// The array and its descendants. A dictionary's values travel in another message.
 fn arrays_in(data_type: &DataType) -> usize {
-    use DataType::*;
-    1 + match data_type {
-        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => arrays_in(item.data_type()),
-        FixedSizeList(item, _) | Map(item, _) => arrays_in(item.data_type()),
-        RunEndEncoded(_, values) => 1 + arrays_in(values.data_type()),
-        Struct(fields) => fields.iter().map(|field| arrays_in(field.data_type())).sum(),
-        Union(fields, _) => fields.iter().map(|(_, field)| arrays_in(field.data_type())).sum(),
-        _ => 0,
+    match data_type {
+        DataType::Dictionary(..) => 1,
+        _ => 1 + children(data_type).iter().map(|child| arrays_in(child.data_type())).sum::<usize>(),
     }
 }

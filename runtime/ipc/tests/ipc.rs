@@ -178,7 +178,7 @@ fn custom_metadata_round_trips() {
 }
 
 #[test]
-fn messages_out_of_turn_are_refused() {
+fn messages_out_of_order_are_refused() {
     let wide = every_layout().project(&[1, 1]).unwrap();
     let (_, narrow_schema) = Encoder::new(&wide.schema().project(&[0]).unwrap()).unwrap();
     let (_, batch) = Encoder::new(wide.schema_ref()).unwrap().0.encode(&wide).unwrap();

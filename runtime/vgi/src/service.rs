@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::front_end::{FanOut, Sessions, sessions};
+use anabranch_core::front_end::{Sessions, TableSession, sessions};
 use anabranch_core::{ExecutionId, Result, Runtime};
 use anabranch_net::Authenticate;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -147,7 +147,7 @@ impl Responder {
         sessions(&self.service.runtime)
     }
 
-    pub(crate) fn fan_out(&self, id: ExecutionId) -> Result<Arc<FanOut>> {
+    pub(crate) fn table_session(&self, id: ExecutionId) -> Result<Arc<TableSession>> {
         self.sessions().find(&self.principal, id)
     }
 }

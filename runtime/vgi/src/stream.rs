@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::front_end::{CheckpointRef, FanOut, Lockstep, Scan, Turned, Turns};
+use anabranch_core::front_end::{CheckpointRef, Lockstep, ScanSession, Stepped, TableSession, Turns};
 use anabranch_core::{Execution, ExecutionId, Input, Replies, Result};
 use arrow::datatypes::{Schema, SchemaRef};
 use futures::TryStreamExt;
@@ -34,7 +34,7 @@ enum Source {
     Turns(Turns),
     /// The recorded result of a stored execution.
     Recorded(Execution),
-    /// The result of a session, read by page.
+    /// The result of a session, read by number.
     Buffered,
     Empty(SchemaRef),
 }
@@ -42,8 +42,8 @@ enum Source {
 /// The session of an actor, which does not expire while it is held here.
 enum Member {
     None,
-    Scan(Arc<Scan>),
-    FanOut(#[expect(dead_code, reason = "only held")] Arc<FanOut>),
+    Scan(Arc<ScanSession>),
+    Table(#[expect(dead_code, reason = "only held")] Arc<TableSession>),
 }
 
 /// A stream whose header has not left yet.
@@ -52,7 +52,7 @@ pub(crate) struct Started {
     pub(crate) stream: Stream,
     pub(crate) header: Vec<u8>,
     /// The schema, any logs, and over HTTP the first checkpoint.
-    pub(crate) first: Turned,
+    pub(crate) first: Stepped,
 }
 
 impl Responder {
@@ -63,13 +63,13 @@ impl Responder {
     ) -> Result<Started> {
         let init = Init::parse(&self.service.runtime, &request.record()?, request.version, &self.principal)?;
         let stream = self.open_stream(&init, transport(&init)).await?;
-        let just = |schema: &SchemaRef| Turned::new(schema, None);
+        let just = |schema: &SchemaRef| Stepped::new(schema, None);
         let first = match &stream.source {
             Source::Actor(actor, _) => just(actor.schema()),
             Source::Result(replies) => just(replies.lock().await.schema()),
             Source::Turns(turns) => turns.take(None, Vec::new()).await?,
             Source::Recorded(execution) => Turns::finalize(execution).await?,
-            Source::Buffered => just(&self.fan_out(stream.execution)?.start_reading().await?),
+            Source::Buffered => just(&self.table_session(stream.execution)?.start_reading().await?),
             Source::Empty(schema) => just(schema),
         };
         init.check_schema(&first.schema)?;
@@ -81,9 +81,9 @@ impl Responder {
         use Transport::{Connection, Http};
         let (runtime, sessions, call) = (&self.service.runtime, self.sessions(), || init.call.clone());
         let any_id = || init.execution.unwrap_or_else(ExecutionId::random);
-        let fan_out = async |input: &SchemaRef| match init.execution {
-            Some(id) => self.fan_out(id),
-            None => sessions.fan_out(call(), input.clone()).await,
+        let table = async |input: &SchemaRef| match init.execution {
+            Some(id) => self.table_session(id),
+            None => sessions.table(call(), input.clone()).await,
         };
         let stored = async || match init.execution {
             Some(id) => {
@@ -120,15 +120,18 @@ impl Responder {
                 (any_id(), Source::Turns(Turns::exchange(runtime, call(), input.clone())?))
             }
             (Role::Input(input), Connection) => {
-                let fan_out = fan_out(input).await?;
+                let session = table(input).await?;
                 (
-                    fan_out.id(),
-                    Source::Actor(fan_out.join(init.substream.clone()).await?, Member::FanOut(fan_out)),
+                    session.id(),
+                    Source::Actor(
+                        session.start_substream(init.substream.clone()).await?,
+                        Member::Table(session),
+                    ),
                 )
             }
             (Role::Finalize | Role::Drain, Connection) => {
                 let id = init.joined()?;
-                let replies = self.fan_out(id)?.finalize().await;
+                let replies = self.table_session(id)?.finalize().await;
                 // Only a buffering execution gets a destructor.
                 if let Role::Finalize = init.role {
                     sessions.release(&self.principal, id);
@@ -137,7 +140,7 @@ impl Responder {
             }
             (Role::Finalize, Http(_)) => (init.joined()?, Source::Recorded(stored().await?)),
             (Role::Drain, Http(_)) => (init.joined()?, Source::Buffered),
-            (Role::Sink(input), _) => (fan_out(input).await?.id(), Source::Empty(Schema::empty().into())),
+            (Role::Sink(input), _) => (table(input).await?.id(), Source::Empty(Schema::empty().into())),
             (Role::Nothing, _) => (any_id(), Source::Empty(Schema::empty().into())),
         };
         Ok(Stream { execution, scan_streams, source })
@@ -145,14 +148,14 @@ impl Responder {
 }
 
 impl Stream {
-    /// Answers the messages of a request, which is number `page` of the stream. No reply ends the output.
+    /// Answers the messages of a request, which has this number in the stream. No reply ends the output.
     pub(crate) async fn step(
         &self,
         responder: &Responder,
         inputs: Vec<Input>,
         from: Option<&CheckpointRef>,
-        page: u64,
-    ) -> Result<Turned> {
+        number: u64,
+    ) -> Result<Stepped> {
         let (schema, reply) = match &self.source {
             Source::Actor(actor, _) => (actor.schema().clone(), actor.step(inputs).await?),
             Source::Result(replies) => {
@@ -160,11 +163,11 @@ impl Stream {
                 (replies.schema().clone(), replies.try_next().await?)
             }
             Source::Turns(turns) => return turns.take(from, inputs).await,
-            Source::Recorded(execution) => return Turns::result_page(execution, page).await,
-            Source::Buffered => responder.fan_out(self.execution)?.read(page).await?,
+            Source::Recorded(execution) => return Turns::result_chunk(execution, number).await,
+            Source::Buffered => responder.table_session(self.execution)?.read(number).await?,
             Source::Empty(schema) => (schema.clone(), None),
         };
-        Ok(Turned::new(&schema, reply))
+        Ok(Stepped::new(&schema, reply))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -172,13 +175,13 @@ impl Stream {
     }
 
     pub(crate) async fn end_input(&self) -> Result<()> {
-        if let Source::Actor(actor, Member::FanOut(_)) = &self.source { actor.commit().await } else { Ok(()) }
+        if let Source::Actor(actor, Member::Table(_)) = &self.source { actor.commit().await } else { Ok(()) }
     }
 
     /// Records that the input after `from` was lost or cancelled, so that there can be no finalize without it.
     pub(crate) async fn lose_input(&self, from: Option<&CheckpointRef>) -> Result<()> {
         match (&self.source, from) {
-            (Source::Actor(actor, Member::FanOut(_)), _) => actor.abandon().await,
+            (Source::Actor(actor, Member::Table(_)), _) => actor.abandon().await,
             (Source::Turns(turns), Some(from)) => turns.fail(from).await?,
             _ => {}
         }
@@ -193,7 +196,7 @@ impl Stream {
             }
             // The pieces are used up, or the client wants no more rows, or it has seen its connection break.
             Source::Actor(_, Member::Scan(scan)) => scan.finish(),
-            Source::Actor(actor, Member::FanOut(_)) => actor.abandon().await,
+            Source::Actor(actor, Member::Table(_)) => actor.abandon().await,
             _ => {}
         }
     }

@@ -54,27 +54,27 @@ impl Responder {
     /// The client gets one name for all the states, since finalize drains the whole execution.
     async fn buffer(&self, request: &Request, logs: &mut Vec<Log>) -> Result<Row> {
         let record = request.record()?;
-        let fan_out = self.fan_out(record.execution()?)?;
+        let session = self.table_session(record.execution()?)?;
         let batch = match request.fingerprint {
-            Some(print) if !fan_out.is_new(print.request) => Err(repeated_request()),
+            Some(print) if !session.is_new(print.request) => Err(repeated_request()),
             _ => record.required(Record::batch, "input_batch"),
         };
-        *logs = fan_out.process(batch).await?;
-        Ok(Row::new().with("state_id", &fan_out.id().as_bytes()[..]))
+        *logs = session.process(batch).await?;
+        Ok(Row::new().with("state_id", &session.id().as_bytes()[..]))
     }
 
     async fn combine_buffered(&self, request: &Record, logs: &mut Vec<Log>) -> Result<Row> {
         let id = request.execution()?;
-        let fan_out = self.fan_out(id)?;
+        let session = self.table_session(id)?;
         // The finalize of a COPY TO writes a file, and has no rows.
-        let to_drain = if fan_out.request().copy.is_some() {
-            let mut replies = fan_out.finalize().await?;
+        let to_drain = if session.request().copy.is_some() {
+            let mut replies = session.finalize().await?;
             while let Some(reply) = replies.try_next().await? {
                 logs.extend(reply.logs);
             }
             None
         } else {
-            fan_out.seal().await.map(|_| Some(&id.as_bytes()[..]))?
+            session.commit_all().await.map(|_| Some(&id.as_bytes()[..]))?
         };
         Ok(Row::new().with("finalize_state_ids", list(DataType::Binary, to_drain)?))
     }

@@ -32,7 +32,7 @@ pub(crate) async fn run(substream: &mut Substream, mailbox: &mut Mailbox, outbox
     let steps = async {
         while !substream.has_ended() {
             let input = next_input(substream, mailbox).await?;
-            // Boxed, like all but the wait for a message, so that an idle actor is small.
+            // Boxed, so that an idle actor's future stays small.
             if let Some(reply) = Box::pin(substream.step(input)).await.map_err(Exit::Failed)? {
                 let sent = Box::pin(outbox.send(reply)).await;
                 sent.map_err(|error| Exit::Failed(substream.supervisor.locate(error, Phase::Output)))?;
@@ -47,9 +47,9 @@ pub(crate) async fn run(substream: &mut Substream, mailbox: &mut Mailbox, outbox
     }
 }
 
-/// Pages and the batches of a scan are not waited for if they are pushed: the actor asks for them itself.
+/// Under [`Paging::Push`] the actor sends itself [`Input::Resume`], for the next page or the next batch of a scan.
 async fn next_input(substream: &mut Substream, mailbox: &mut Mailbox) -> Result<Input, Exit> {
-    let message = match (substream.paging, &substream.part) {
+    let message = match (substream.paging(), &substream.part) {
         (Paging::Push, Part::Scan(..)) => {
             mailbox.next().now_or_never().flatten().unwrap_or(Ok(Input::Resume))
         }

@@ -34,7 +34,7 @@ struct Finalize {
 /// The handle. The actor ends with the last clone, and deletes an ephemeral execution as it does.
 #[derive(Clone)]
 pub(crate) struct Coordinator {
-    invocation: Arc<Invocation>,
+    pub(crate) invocation: Arc<Invocation>,
     store: Arc<dyn Store>,
     mailbox: mpsc::Sender<Box<Finalize>>,
 }

@@ -16,13 +16,13 @@ use crate::{Call, ExecutionId, Limits, Result};
 pub(crate) struct Stores {
     durable: Arc<dyn Store>,
     /// For the executions that nobody could come back to.
-    scratch: Arc<dyn Store>,
+    ephemeral: Arc<dyn Store>,
 }
 
 impl Stores {
     pub(crate) fn new(durable: Option<Arc<dyn Store>>, limits: &Limits) -> Self {
         let in_memory = || Arc::new(MemoryStore::spilling_past(limits.spill_threshold()));
-        Self { durable: durable.unwrap_or_else(|| in_memory()), scratch: in_memory() }
+        Self { durable: durable.unwrap_or_else(|| in_memory()), ephemeral: in_memory() }
     }
 
     /// Stores a new execution, with the pieces of its scan.
@@ -34,7 +34,7 @@ impl Stores {
         let (call, limits) = (&invocation.call, invocation.limits());
         // An ephemeral execution ends with its last handle, and so needs neither a lease nor a stored call.
         let (store, encoded, lease) = if call.ephemeral {
-            (&self.scratch, Bytes::new(), Duration::MAX)
+            (&self.ephemeral, Bytes::new(), Duration::MAX)
         } else {
             let count = self.durable.count(&call.principal).await?;
             Counted::Executions.check(limits, count.all as usize, count.own as usize)?;
@@ -48,13 +48,13 @@ impl Stores {
         Ok(coordinator)
     }
 
-    /// An execution that `principal` stored, and how many pieces it has.
+    /// The coordinator of an execution that `principal` stored, and how many pieces it has.
     pub(crate) async fn load(
         &self,
         services: &Arc<Services>,
         id: ExecutionId,
         principal: &str,
-    ) -> Result<(Arc<Invocation>, Coordinator, u64)> {
+    ) -> Result<(Coordinator, u64)> {
         let record = self.durable.load(id).await?;
         let Definition { principal: owner, state_version, call, .. } = record.definition;
         if owner != principal {
@@ -63,7 +63,7 @@ impl Stores {
         let (invocation, _) =
             Invocation::new(services, id, Call::of(Request::decode(&call)?).principal(owner))?;
         invocation.check_state_version(state_version)?;
-        Ok((invocation.clone(), Coordinator::spawn(invocation, self.durable.clone()), record.pieces))
+        Ok((Coordinator::spawn(invocation, self.durable.clone()), record.pieces))
     }
 
     pub(crate) async fn count(&self) -> Result<u64> {

@@ -44,11 +44,11 @@ impl Coordinator {
     }
 
     /// A chunk of the recorded result, counted from 0. Past the last one it has no rows.
-    pub(crate) async fn result_page(&self, page: u64) -> Result<RecordBatch> {
+    pub(crate) async fn result_chunk(&self, index: u64) -> Result<RecordBatch> {
         let id = self.invocation.id;
         let recording = self.store.load(id).await?.result;
         let recording = recording.ok_or_else(|| Error::invalid("the execution has no recorded result"))?;
-        let index = u32::try_from(page).ok().filter(|index| *index < recording.chunks);
+        let index = u32::try_from(index).ok().filter(|index| *index < recording.chunks);
         let (schema, batches) = batch::decode(&self.store.result_chunk(id, index.unwrap_or(0)).await?)?;
         Ok(concat_batches(&schema, batches.iter().filter(|_| index.is_some()))?)
     }

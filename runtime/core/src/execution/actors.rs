@@ -10,14 +10,14 @@ use crate::limits::timed_out;
 use crate::substream::Substream;
 use crate::{Error, Replies, Result};
 
-/// Whom an actor works for. An execution lasts until all of its actors have been joined.
+/// Who awaits an actor. The actor itself knows no execution, which lasts until its actors have exited.
 pub(super) enum Owner {
     /// A one-shot call of a function without a finalize, which needs no execution.
     Call,
     /// The execution of a one-shot call. Its result follows the replies of its only substream.
     OneShot(Execution),
     /// An execution whose caller is told of each commit, and asks for the finalize.
-    FanOut(#[expect(dead_code, reason = "only kept alive")] Execution),
+    FanOut(Execution),
 }
 
 impl Owner {
@@ -25,8 +25,13 @@ impl Owner {
         let (invocation, span) = (substream.supervisor.invocation.clone(), substream.span());
         let (schema, mut mailbox) =
             (substream.supervisor.binding.shape.schema().clone(), mailbox.fuse().boxed());
+        let running = match &self {
+            Self::OneShot(execution) | Self::FanOut(execution) => Some(execution.shared.actors.token()),
+            Self::Call => None,
+        };
         Replies::spawn(&invocation, schema, |outbox| {
             let life = async move {
+                let _running = running;
                 let exit = actor::run(&mut substream, &mut mailbox, &outbox).await;
                 let outcome = Box::pin(self.conclude(exit, &mut substream, &outbox)).await;
                 Box::pin(substream.close(outcome.as_ref().err())).await;

@@ -1,24 +1,31 @@
 //! An execution: one call, fanned out over substreams that rejoin in one finalize.
 
 mod actors;
-mod registry;
+mod executions;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use futures::{Stream, StreamExt};
+use tokio_util::task::TaskTracker;
 
 use self::actors::{Owner, send_result};
-pub(crate) use self::registry::Executions;
+pub(crate) use self::executions::Executions;
 use crate::admission::Admitted;
 use crate::call::Secrets;
 use crate::coordinator::{Coordinator, Start};
 use crate::handler::Binding;
 use crate::invocation::Invocation;
 use crate::substream::{Part, Substream};
-use crate::supervisor::{Supervisor, bind};
+use crate::supervisor::bind;
 use crate::{Error, ExecutionId, Function, Input, Kind, Replies, Result, Secret, Status};
+
+/// The API and the Flight protocol give a number even where there is no limit.
+const UNLIMITED_WORKERS: usize = 99_999;
+/// How long a release waits for its actors. That covers a cancel hook, but not a handler that blocks its thread.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// A call that is fanned out over substreams, and finalized once they have all committed.
 ///
@@ -46,11 +53,12 @@ pub struct Execution {
 
 /// All the handles of an execution in this process share one of these.
 struct Shared {
-    invocation: Arc<Invocation>,
     coordinator: Coordinator,
     /// How many pieces a scan has.
     pieces: u64,
-    registry: Arc<Executions>,
+    /// Its actors that have not exited.
+    actors: TaskTracker,
+    executions: Arc<Executions>,
     /// A stored execution is counted by the store.
     _admitted: Option<Admitted<()>>,
 }
@@ -72,10 +80,10 @@ impl Execution {
         self.invocation().function()
     }
 
-    /// How many of its calls can run at once in this process, or 99,999 if nothing limits them. More
+    /// How many of its handler calls can run at once in this process, or 99,999 if nothing limits them. More
     /// substreams than that may be open; their calls then wait. A scan has no use for more than it has pieces.
     pub fn max_workers(&self) -> usize {
-        let limit = self.invocation().lane.limit().unwrap_or(99_999);
+        let limit = self.invocation().lane.limit().unwrap_or(UNLIMITED_WORKERS);
         match self.function().kind() {
             Kind::Table => self.shared.pieces.clamp(1, limit as u64) as usize,
             _ => limit,
@@ -108,11 +116,10 @@ impl Execution {
             Binding::without_input(invocation)?
         };
         let part = match is_scan {
-            true => Part::Scan(self.coordinator().clone(), id),
+            true => Part::Scan(self.coordinator().clone()),
             false => Part::Attempt(Box::new(self.coordinator().begin(id, schema).await?)),
         };
-        let substream =
-            Substream::new(admitted, Supervisor::new(invocation.clone(), binding, Some(id)), part);
+        let substream = Substream::new(invocation, admitted, binding, Some(id), part);
         Ok(Owner::FanOut(self.clone()).start(substream, inputs.boxed()))
     }
 
@@ -144,13 +151,17 @@ impl Execution {
         self.coordinator().status().await
     }
 
-    /// Stops its work and deletes it.
+    /// Deletes it, and stops its work.
     pub async fn release(&self) -> Result<()> {
-        self.coordinator().release().await.map(|()| self.invocation().cancel.cancel())
+        self.coordinator().release().await?;
+        self.invocation().cancel.cancel();
+        self.shared.actors.close();
+        let _ = tokio::time::timeout(JOIN_TIMEOUT, self.shared.actors.wait()).await;
+        Ok(())
     }
 
     pub(crate) fn invocation(&self) -> &Arc<Invocation> {
-        &self.shared.invocation
+        &self.coordinator().invocation
     }
 
     pub(crate) fn coordinator(&self) -> &Coordinator {

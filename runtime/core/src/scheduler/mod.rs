@@ -154,7 +154,7 @@ impl Lane {
             match timeout(self.deadline, &mut waiting).await {
                 Ok(permits) => return Ok(permits),
                 Err(_) if self.workers.are_stuck() || all_overdue(&self.own_limit, &self.overdue) => {
-                    let message = "every worker that it may use is stuck in a call that is past its deadline";
+                    let message = "every worker that the call may use is stuck in a handler call that is past its deadline";
                     return Err(Error::new(ErrorKind::Unavailable, "workers_stuck", message));
                 }
                 Err(_) => {}

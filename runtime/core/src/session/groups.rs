@@ -12,7 +12,7 @@ use crate::function::Steering;
 use crate::function::kernel::{Action, HandlerCall};
 use crate::invocation::{Invocation, Services};
 use crate::substream::{Part, Substream};
-use crate::supervisor::{Supervisor, bind};
+use crate::supervisor::bind;
 use crate::{Call, Error, ErrorKind, ExecutionId, Input, Result};
 
 const GROUP_ID: &str = "__group_id";
@@ -22,18 +22,16 @@ const GROUP_ID: &str = "__group_id";
 ///
 /// After a request has failed, or was dropped half-way, rows may be missing. So every later one fails too, until the
 /// table is [cleared](Self::clear).
-#[expect(missing_debug_implementations, reason = "it may hold users' rows and secrets")]
+#[expect(missing_debug_implementations, reason = "it holds users' data")]
 pub struct GroupTable {
     invocation: Arc<Invocation>,
     secrets: Secrets,
     /// With the group's number as its last column.
     input_schema: SchemaRef,
     result: FieldRef,
-    groups: Option<Result<Groups>>,
+    groups: Option<Result<Box<Substream>>>,
+    admitted: Option<Admitted<()>>,
 }
-
-/// The substream whose state they are, and their place among the executions.
-type Groups = Box<(Substream, Admitted<()>)>;
 
 impl GroupTable {
     pub(super) async fn bind(services: &Arc<Services>, call: Call, input_schema: &Schema) -> Result<Self> {
@@ -45,7 +43,7 @@ impl GroupTable {
         // Many tables are never used, so this binding is not kept.
         let result =
             bind(&invocation, Some(&input_schema), &secrets, None).await?.shape.schema().fields()[1].clone();
-        Ok(Self { invocation, secrets, input_schema, result, groups: None })
+        Ok(Self { invocation, secrets, input_schema, result, groups: None, admitted: None })
     }
 
     /// The id that its substream shows.
@@ -88,7 +86,13 @@ impl GroupTable {
 
     /// Frees all groups, and forgets any failure.
     pub fn clear(&mut self) {
-        self.groups = None;
+        (self.groups, self.admitted) = (None, None);
+    }
+
+    /// Keeps the groups, but counts as no execution and no substream until the next request.
+    pub fn stand_aside(&mut self) {
+        self.admitted = None;
+        self.groups.iter_mut().flatten().for_each(|substream| substream.admitted = None);
     }
 
     /// Records that a group may be wrong, and gives the error that requests now get: the first such.
@@ -122,29 +126,34 @@ impl GroupTable {
 
     /// The table counts as failed until `work` has succeeded, in case this future is dropped.
     async fn with_groups<T>(&mut self, work: impl AsyncFnOnce(&mut Substream) -> Result<T>) -> Result<T> {
-        let mut groups = match self.groups.replace(Err(Self::cut_off())) {
-            Some(groups) => groups,
-            None => self.start().await,
-        };
-        let outcome = match &mut groups {
-            Ok(groups) => groups.0.in_place(work).await,
-            Err(error) => Err(error.clone()),
-        };
-        self.groups = Some(outcome.as_ref().map_err(Error::clone).and(groups));
+        self.check()?;
+        let groups = self.groups.replace(Err(Self::cut_off())).and_then(Result::ok);
+        let mut substream =
+            self.admit(groups).await.inspect_err(|error| self.groups = Some(Err(error.clone())))?;
+        let outcome = substream.in_place(work).await;
+        self.groups = Some(outcome.as_ref().map(|_| substream).map_err(Error::clone));
         outcome
     }
 
-    async fn start(&mut self) -> Result<Groups> {
+    async fn admit(&mut self, groups: Option<Box<Substream>>) -> Result<Box<Substream>> {
         let invocation = &self.invocation;
-        let (execution, admitted) = (invocation.admit_ephemeral()?, invocation.admit_substream(0)?);
+        if self.admitted.is_none() {
+            self.admitted = Some(invocation.admit_ephemeral()?);
+        }
+        if let Some(mut substream) = groups {
+            if substream.admitted.is_none() {
+                substream.admitted = Some(invocation.admit_substream(0)?);
+            }
+            return Ok(substream);
+        }
+        let admitted = invocation.admit_substream(0)?;
         let binding = bind(invocation, Some(&self.input_schema), &self.secrets, None).await?;
         if binding.shape.schema().fields()[1] != self.result {
             let name = invocation.function().name();
             let message = format!("the output of `{name}` has changed since the query was planned");
             return Err(Error::new(ErrorKind::FailedPrecondition, "schema_changed", message));
         }
-        let supervisor = Supervisor::new(invocation.clone(), binding, None);
-        Ok(Box::new((Substream::new(admitted, supervisor, Part::Alone), execution)))
+        Ok(Box::new(Substream::new(invocation, admitted, binding, None, Part::Alone)))
     }
 }
 

@@ -3,9 +3,9 @@
 //! Such a caller comes back on many connections with only an id. So the runtime keeps the handle for it, until the
 //! session is released or has been idle for the lease.
 
-mod fan_out;
 mod groups;
 mod lockstep;
+mod table;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -14,27 +14,27 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
-pub use self::fan_out::FanOut;
 pub use self::groups::GroupTable;
 pub use self::lockstep::Lockstep;
+pub use self::table::TableSession;
 use crate::execution::Executions;
 use crate::recent::Recent;
 use crate::{Call, Error, ErrorKind, Execution, ExecutionId, Result};
 
-/// Sessions that hold no rows count against no limit. Past this many in all, the one idle longest makes room.
+/// Finished scans and empty group tables count against no limit. Past this many, the session idle longest makes room.
 const MAX_SESSIONS: usize = 100_000;
 
 /// What the runtime keeps for a caller between requests.
 pub trait Session: Any + Send + Sync {
-    /// Called once the session has been idle for a minute, and again each minute. It frees what it can, and says
-    /// whether it holds no rows now and is to outlast its lease.
+    /// Called once the session has been idle for a minute, and again each minute. It frees what it can, and
+    /// returns true to be kept past its lease, which only a session without rows may.
     fn rest(&self) -> bool {
         false
     }
 }
 
 /// A runtime's sessions, by principal and id.
-#[expect(missing_debug_implementations, reason = "it may hold users' rows and secrets")]
+#[expect(missing_debug_implementations, reason = "it holds users' data")]
 pub struct Sessions {
     executions: Arc<Executions>,
     kept: Recent<(String, ExecutionId), dyn Session>,
@@ -46,16 +46,16 @@ impl Sessions {
     }
 
     /// Plans a scan, and keeps it.
-    pub async fn scan(&self, call: Call) -> Result<Arc<Scan>> {
+    pub async fn scan(&self, call: Call) -> Result<Arc<ScanSession>> {
         let (principal, execution) = (call.principal.clone(), self.executions.open(call.ephemeral()).await?);
         let id = execution.id();
-        Ok(self.keep(&principal, id, Scan { id, execution: Mutex::new(Some(execution)) }))
+        Ok(self.keep(&principal, id, ScanSession { id, execution: Mutex::new(Some(execution)) }))
     }
 
     /// Opens an execution of a function that takes a table, and keeps it.
-    pub async fn fan_out(&self, call: Call, input_schema: SchemaRef) -> Result<Arc<FanOut>> {
+    pub async fn table(&self, call: Call, input_schema: SchemaRef) -> Result<Arc<TableSession>> {
         let (principal, execution) = (call.principal.clone(), self.executions.open(call.ephemeral()).await?);
-        Ok(self.keep(&principal, execution.id(), FanOut::new(execution, input_schema)))
+        Ok(self.keep(&principal, execution.id(), TableSession::new(execution, input_schema)))
     }
 
     /// Binds an aggregate to columns of this schema. The front end [keeps](Self::keep) the table in a session of
@@ -98,14 +98,14 @@ impl Sessions {
 
 /// A scan whose readers may join at any time, even after its end.
 #[derive(Debug)]
-pub struct Scan {
+pub struct ScanSession {
     id: ExecutionId,
     execution: Mutex<Option<Execution>>,
 }
 
-impl Session for Scan {}
+impl Session for ScanSession {}
 
-impl Scan {
+impl ScanSession {
     /// The id that it is kept under.
     pub fn id(&self) -> ExecutionId {
         self.id

@@ -27,9 +27,9 @@ impl Checkpoint {
 }
 
 impl Substream {
-    pub(crate) fn checkpoint(&mut self) -> Result<Checkpoint> {
+    pub(crate) fn checkpoint(mut self) -> Result<Checkpoint> {
         Ok(Checkpoint {
-            snapshot: self.supervisor.last_snapshot()?.into(),
+            snapshot: self.supervisor.take_last_snapshot()?.into(),
             filter_history: self.filters.as_ref().map(|history| history.save()),
             pending_input_rows: self.pending.as_ref().map(|answer| answer.input_rows),
             position: self.position,

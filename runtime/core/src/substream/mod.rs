@@ -1,7 +1,7 @@
 //! A substream as a value: one attempt's handler, filter history and pending output.
 //!
 //! It has no task. An [actor](crate::actor) steps it from a mailbox, a [turn](crate::turns) between two checkpoints,
-//! and a [group table](crate::session::GroupTable) for each request.
+//! and a [group table](crate::session::GroupTable) for each update.
 
 mod checkpoint;
 mod input;
@@ -25,7 +25,8 @@ use crate::coordinator::{Attempt, Coordinator};
 use crate::error::Phase;
 use crate::function::Steering;
 use crate::function::kernel::{Action, HandlerCall};
-use crate::handler::predicates;
+use crate::handler::{Binding, predicates};
+use crate::invocation::Invocation;
 use crate::limits::exceeded;
 use crate::supervisor::Supervisor;
 use crate::{Error, ErrorKind, Kind, Paging, Reply, Result, Validators};
@@ -33,9 +34,8 @@ use crate::{Error, ErrorKind, Kind, Paging, Reply, Result, Validators};
 pub(crate) struct Substream {
     pub(crate) supervisor: Supervisor,
     pub(crate) part: Part,
-    pub(crate) paging: Paging,
-    /// Slices that are running cannot go into a checkpoint, so a turn has them all joined.
-    pub(crate) joins_slices: bool,
+    /// A turn has one reply, and slices that are running cannot go into its checkpoint.
+    pub(crate) in_turns: bool,
     filters: Option<History>,
     /// Validators wait here for the call that they concern.
     validators: Option<Arc<Validators>>,
@@ -45,15 +45,15 @@ pub(crate) struct Substream {
     /// The input batches that are fully answered, and their rows.
     batches: u64,
     rows: u64,
-    admitted: Admitted<Progress>,
+    pub(crate) admitted: Option<Admitted<Progress>>,
 }
 
 /// A substream's part in an execution.
 pub(crate) enum Part {
     /// None: it claims nothing, and leaves nothing behind.
     Alone,
-    /// It reads the pieces that it claims under this number.
-    Scan(Coordinator, u64),
+    /// It reads the pieces that it claims.
+    Scan(Coordinator),
     /// It spools, and commits at the end of its input.
     Attempt(Box<Attempt>),
 }
@@ -71,22 +71,31 @@ enum Source {
 }
 
 impl Substream {
-    pub(crate) fn new(admitted: Admitted<Progress>, supervisor: Supervisor, part: Part) -> Self {
-        let (filters, paging) =
-            (supervisor.binding.filters.clone(), supervisor.invocation.call.request.paging);
-        let (joins_slices, validators, pending, position, batches, rows) = Default::default();
+    pub(crate) fn new(
+        invocation: &Arc<Invocation>,
+        admitted: Admitted<Progress>,
+        binding: Arc<Binding>,
+        id: Option<u64>,
+        part: Part,
+    ) -> Self {
         Self {
-            supervisor,
+            filters: binding.filters.clone(),
+            supervisor: Supervisor::new(invocation.clone(), binding, id),
             part,
-            paging,
-            joins_slices,
-            filters,
-            validators,
-            pending,
-            position,
-            batches,
-            rows,
-            admitted,
+            in_turns: false,
+            validators: None,
+            pending: None,
+            position: scan::Position::default(),
+            batches: 0,
+            rows: 0,
+            admitted: Some(admitted),
+        }
+    }
+
+    pub(crate) fn paging(&self) -> Paging {
+        match self.supervisor.invocation.call.request.paging {
+            Paging::Push if self.in_turns => Paging::OnRequest,
+            paging => paging,
         }
     }
 
@@ -113,7 +122,7 @@ impl Substream {
                 (_, Some(_)) => return Err(self.out_of_order("input arrived while output is pending")),
             },
         };
-        self.admitted.item.show(self.batches, self.rows);
+        self.admitted.iter().for_each(|admitted| admitted.item.show(self.batches, self.rows));
         Ok(reply)
     }
 
@@ -134,7 +143,7 @@ impl Substream {
     async fn reply(&mut self, mut answer: Answer) -> Result<Reply> {
         let mut page = self.next_page(&mut answer).await?;
         let is_sliced = matches!(answer.source, Source::Sliced(_));
-        if page.more && (self.paging == Paging::Joined || (self.joins_slices && is_sliced)) {
+        if page.more && (self.paging() == Paging::Joined || (self.in_turns && is_sliced)) {
             page = Box::pin(self.join_pages(page, &mut answer)).await?;
         }
         if let Part::Attempt(attempt) = &mut self.part
@@ -184,7 +193,7 @@ impl Substream {
     pub(crate) async fn commit(&mut self) -> Result<Option<Reply>> {
         let Self { supervisor, part: Part::Attempt(attempt), .. } = self else { return Ok(None) };
         let commit = async {
-            let snapshot = supervisor.last_snapshot()?;
+            let snapshot = supervisor.take_last_snapshot()?;
             attempt.spool(supervisor.take_settled_spool().unwrap_or_default(), 0).await?;
             attempt.commit(snapshot.into()).await
         };

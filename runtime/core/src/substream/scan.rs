@@ -24,7 +24,7 @@ pub(super) struct Position {
 
 impl Substream {
     pub(super) async fn step_scan(&mut self, input: Input) -> Result<Option<Reply>> {
-        let on_request = self.paging != Paging::Push;
+        let on_request = self.paging() != Paging::Push;
         match input {
             Input::Batch(_) => {
                 return Err(self.refuse(Error::invalid_input("a table function takes no input")));
@@ -55,8 +55,10 @@ impl Substream {
 
     /// Makes one call, unless no work is left.
     async fn next_rows(&mut self) -> Result<Option<Reply>> {
-        if let (Part::Scan(coordinator, id), false) = (&self.part, self.position.in_piece) {
-            let claim = Box::pin(coordinator.claim(*id, self.position.claims)).await;
+        if let (Part::Scan(coordinator), Some(id), false) =
+            (&self.part, self.supervisor.substream, self.position.in_piece)
+        {
+            let claim = Box::pin(coordinator.claim(id, self.position.claims)).await;
             let Some(piece) = claim.map_err(|error| self.supervisor.locate(error, Phase::Next))? else {
                 return Ok(None);
             };

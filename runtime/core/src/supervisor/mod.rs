@@ -160,8 +160,8 @@ impl Supervisor {
         Ok(())
     }
 
-    /// The snapshot after the last call. This settles the whole spool.
-    pub(crate) fn last_snapshot(&mut self) -> Result<Vec<u8>> {
+    /// Ends the handler, and gives its snapshot. This settles the whole spool.
+    pub(crate) fn take_last_snapshot(&mut self) -> Result<Vec<u8>> {
         if !self.journal.is_current() {
             self.take_snapshot()?;
         }
@@ -207,10 +207,10 @@ fn check_cache_control(call: &HandlerCall, output: &Output) -> Result<()> {
         }
         Some(cache) if !cache.has_calendar_times() => "a cache time is outside the years 0 to 9999",
         Some(cache) if cache.not_modified && call.steering.validators.is_none() => {
-            "the handler said `not_modified`, but was not asked"
+            "the handler said `not_modified`, but the client sent no validators"
         }
         Some(cache) if cache.not_modified && (output.rows() > 0 || output.more) => {
-            "the handler said `not_modified`, but has more to say"
+            "the handler said `not_modified`, but also returned rows or `more`"
         }
         _ => return Ok(()),
     };

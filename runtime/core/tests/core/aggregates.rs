@@ -176,9 +176,13 @@ async fn a_table_of_groups_counts_against_the_limits_only_while_it_has_groups() 
     assert_eq!((open.len(), open[0].execution, open[0].rows), (1, first.id(), 1));
     assert_fails(second.update(ids(&[1]), batch([7])).await, "too_many_substreams", "");
 
-    first.clear();
+    first.stand_aside();
     assert_fails(second.finish(ids(&[1])).await, "too_many_substreams", "");
     second.clear();
     second.update(ids(&[2]), batch([7])).await.unwrap();
     assert_eq!(sums(&second.finish(ids(&[1, 2])).await.unwrap()), [None, Some(7)]);
+
+    second.clear();
+    assert_eq!(sums(&first.finish(ids(&[1])).await.unwrap()), [Some(5)]);
+    assert_eq!(runtime.open_substreams().len(), 1);
 }

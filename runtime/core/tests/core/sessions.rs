@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_core::front_end::{FanOut, Recent, Scan, sessions};
+use anabranch_core::front_end::{Recent, ScanSession, TableSession, sessions};
 use anabranch_core::*;
 use futures::FutureExt;
 use proptest::prelude::*;
@@ -36,12 +36,13 @@ fn moves() -> impl Strategy<Value = Vec<(usize, Move)>> {
 /// A substream that was joined again starts over. One that was cut off has no sum, and then neither has the whole.
 async fn play(moves: Vec<(usize, Move)>, hook: Hook) {
     let runtime = limited([partials(&hook)], |limits| limits.max_restarts = 10);
-    let session = sessions(&runtime).fan_out(Call::new("partials"), schema()).await.unwrap();
+    let session = sessions(&runtime).table(Call::new("partials"), schema()).await.unwrap();
     let mut substreams = [const { None }; 3];
     for (name, next) in moves {
         let joined = &mut substreams[name];
         if joined.is_none() || matches!(next, Move::Join) {
-            *joined = Some((session.join(Some(vec![name as u8].into())).await.unwrap(), Some(0), false));
+            *joined =
+                Some((session.start_substream(Some(vec![name as u8].into())).await.unwrap(), Some(0), false));
         }
         let Some((actor, sum, committed)) = joined else { unreachable!() };
         let is_open = sum.is_some() && !*committed;
@@ -81,7 +82,7 @@ proptest! {
 #[tokio::test]
 async fn a_batch_that_was_lost_on_its_way_leaves_no_result() {
     let runtime = runtime([Function::buffering("hoard", Hoard(Hook::none()))]);
-    let session = sessions(&runtime).fan_out(Call::new("hoard"), schema()).await.unwrap();
+    let session = sessions(&runtime).table(Call::new("hoard"), schema()).await.unwrap();
     session.process(Ok(batch([1]))).await.unwrap();
     assert_fails(session.process(Err(Error::invalid("garbled"))).await, "invalid_argument", "garbled");
     assert_fails(session.finalize().await, "invalid_argument", "garbled");
@@ -90,17 +91,18 @@ async fn a_batch_that_was_lost_on_its_way_leaves_no_result() {
 #[tokio::test]
 async fn a_session_is_an_execution_of_its_principal() {
     let runtime = limited([partials(&Hook::none())], |limits| limits.max_executions_per_principal = Some(1));
-    let open = || sessions(&runtime).fan_out(Call::new("partials").principal("ada"), schema());
+    let open = || sessions(&runtime).table(Call::new("partials").principal("ada"), schema());
     let session = open().await.unwrap();
-    let (id, _actor) = (session.id(), session.join(None).await.unwrap());
+    let (id, _actor) = (session.id(), session.start_substream(None).await.unwrap());
     assert_fails(open().await, "too_many_executions", "per_principal");
-    assert_fails(sessions(&runtime).find::<FanOut>("bob", id), "unknown_execution", "");
-    assert_fails(sessions(&runtime).find::<Scan>("ada", id), "unknown_execution", "");
+    assert_fails(sessions(&runtime).find::<TableSession>("bob", id), "unknown_execution", "");
+    assert_fails(sessions(&runtime).find::<ScanSession>("ada", id), "unknown_execution", "");
 
     assert_eq!(runtime.open_substreams()[0].execution, id);
     let execution = runtime.execution(id, "ada").await.unwrap();
     assert_eq!(execution.status().await.unwrap().substreams.len(), 1);
     execution.release().await.unwrap();
+    assert_eq!(runtime.open_substreams(), [], "a release joins the execution's actors");
     assert_fails(session.finalize().await, "unknown_execution", "");
 }
 
@@ -109,7 +111,7 @@ async fn a_session_expires_once_nobody_has_held_or_found_it_for_the_lease() {
     let runtime =
         limited([numbers(&Hook::none())], |limits| limits.execution_lease = Duration::from_secs(100));
     let held = sessions(&runtime).scan(numbers_below(10)).await.unwrap();
-    let (id, find) = (held.id(), |id| sessions(&runtime).find::<Scan>("", id));
+    let (id, find) = (held.id(), |id| sessions(&runtime).find::<ScanSession>("", id));
     sleep(Duration::from_secs(1000)).await;
     drop(held);
     for _ in 0..3 {

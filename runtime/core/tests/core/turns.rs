@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anabranch_core::arrow::array::RecordBatch;
 use anabranch_core::arrow::datatypes::SchemaRef;
 use anabranch_core::filter::{Delta, Filter, col};
-use anabranch_core::front_end::{CheckpointRef, Turned, Turns};
+use anabranch_core::front_end::{CheckpointRef, Stepped, Turns};
 use anabranch_core::*;
 use anabranch_store::{MemoryStore, Store};
 
@@ -42,15 +42,15 @@ impl Replicas {
         from: Option<&CheckpointRef>,
         rows: RecordBatch,
     ) -> Result<CheckpointRef> {
-        let turned =
+        let stepped =
             self.turns(id, substream, Some(schema())).await.take(from, vec![Input::Batch(rows)]).await?;
-        Ok(carried(&turned.checkpoint.unwrap()))
+        Ok(carried(&stepped.checkpoint.unwrap()))
     }
 
     async fn result(&self, id: ExecutionId) -> Result<Vec<i64>> {
         Turns::finalize(&self.find(id).await).await?;
-        assert!(Turns::result_page(&self.find(id).await, 1).await?.reply.is_none());
-        Ok(rows(&Turns::result_page(&self.find(id).await, 0).await?))
+        assert!(Turns::result_chunk(&self.find(id).await, 1).await?.reply.is_none());
+        Ok(rows(&Turns::result_chunk(&self.find(id).await, 0).await?))
     }
 }
 
@@ -60,8 +60,8 @@ fn carried(checkpoint: &CheckpointRef) -> CheckpointRef {
     postcard::from_bytes(&bytes).unwrap()
 }
 
-fn rows(turned: &Turned) -> Vec<i64> {
-    column(&turned.reply.as_ref().unwrap().batch, 0)
+fn rows(stepped: &Stepped) -> Vec<i64> {
+    column(&stepped.reply.as_ref().unwrap().batch, 0)
 }
 
 #[tokio::test]
@@ -125,12 +125,12 @@ async fn a_large_checkpoint_waits_in_the_store_and_its_last_turn_can_be_repeated
 #[tokio::test]
 async fn sliced_input_is_answered_in_one_turn() {
     let runtime = runtime([count(&Hook::none()).with_input_rows_per_call(1)]);
-    let turned = Turns::exchange(&runtime, Call::new("count").arg("page_size", 1), schema())
+    let stepped = Turns::exchange(&runtime, Call::new("count").arg("page_size", 1), schema())
         .unwrap()
         .take(None, vec![Input::Batch(batch([2, 2]))])
         .await
         .unwrap();
-    assert_eq!((rows(&turned), turned.reply.unwrap().more), (vec![0, 1, 0, 1], false));
+    assert_eq!((rows(&stepped), stepped.reply.unwrap().more), (vec![0, 1, 0, 1], false));
 }
 
 #[tokio::test]

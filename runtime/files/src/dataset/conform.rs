@@ -54,6 +54,7 @@ pub(crate) fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let lists = data.into_builder().data_type(with_children(from, vec![item.clone()]));
             cast_strictly(&make_array(lists.child_data(vec![items.to_data()]).build()?), to)
         }
+        _ if !from.is_integer() => cast_strictly(array, to),
         _ => cast_exactly(array, to)?
             .ok_or_else(|| ArrowError::CastError(format!("it has an integer that {to} would round"))),
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anabranch_core::front_end::{Mailbox, Opened, Pages};
+use anabranch_core::front_end::{Mailbox, Opened, ReplyStream};
 use anabranch_core::{ExecutionId, Input, Result, Secret, Status, SubstreamStatus};
 use anabranch_proto::v1;
 use anabranch_proto::v1::request::Kind;
@@ -101,12 +101,12 @@ fn status_from_wire(v1::Status { substreams, sealed, finalized }: v1::Status) ->
 }
 
 /// An execution that nobody else knows of, and that is released with this handle.
-pub(super) struct Private {
+pub(super) struct Ephemeral {
     execution: Execution,
     is_released: AtomicBool,
 }
 
-impl Private {
+impl Ephemeral {
     pub(super) fn new(execution: Execution) -> Self {
         Self { execution, is_released: false.into() }
     }
@@ -123,7 +123,7 @@ impl Private {
 }
 
 #[async_trait]
-impl Opened for Private {
+impl Opened for Ephemeral {
     fn max_workers(&self) -> usize {
         self.execution.max_workers.unwrap_or(1)
     }
@@ -132,16 +132,16 @@ impl Opened for Private {
         Some(MAX_EXCHANGES as usize)
     }
 
-    async fn substream(&self, id: u64, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<Pages> {
+    async fn substream(&self, id: u64, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<ReplyStream> {
         let execution = &self.execution;
         Ok(match schema {
-            Some(_) => execution.substream(id, schema, mailbox).await?.into_pages(),
-            None => execution.client.do_get(execution.substream_request(id)?).await?.into_pages(),
+            Some(_) => execution.substream(id, schema, mailbox).await?.into_stream(),
+            None => execution.client.do_get(execution.substream_request(id)?).await?.into_stream(),
         })
     }
 
-    async fn finalize(&self, substreams: u64) -> Result<Pages> {
-        Ok(self.execution.finalize(substreams).await?.into_pages())
+    async fn finalize(&self, substreams: u64) -> Result<ReplyStream> {
+        Ok(self.execution.finalize(substreams).await?.into_stream())
     }
 
     async fn close(&self) {
@@ -149,7 +149,7 @@ impl Opened for Private {
     }
 }
 
-impl Drop for Private {
+impl Drop for Ephemeral {
     fn drop(&mut self) {
         self.release_once()
             .into_iter()

@@ -11,7 +11,7 @@ use std::fmt::{self, Display};
 use std::pin::Pin;
 use std::sync::Arc;
 
-use anabranch_core::front_end::{self, Caller, Mailbox, Opened, Pages};
+use anabranch_core::front_end::{self, Caller, Mailbox, Opened, ReplyStream};
 use anabranch_core::{Call, Error, ErrorKind, ExecutionId, Input, Result, Rows};
 use anabranch_proto::v1;
 use anabranch_proto::v1::request::Kind;
@@ -24,8 +24,8 @@ use prost::Message;
 
 pub use self::builder::ClientBuilder;
 use self::connection::Connection;
+use self::execution::Ephemeral;
 pub use self::execution::Execution;
-use self::execution::Private;
 pub use self::functions::{FunctionInfo, ParamInfo};
 pub use self::replies::{Replies, Reply};
 use crate::{OpenSubstream, cache, call};
@@ -187,15 +187,15 @@ impl Client {
 
 #[async_trait]
 impl Caller for Client {
-    async fn start(&self, call: Call, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<Pages> {
+    async fn start(&self, call: Call, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<ReplyStream> {
         Ok(match schema {
-            Some(schema) => self.exchange(call, schema, mailbox).await?.into_pages(),
-            None => self.exchange_scan(call, mailbox).await?.into_pages(),
+            Some(schema) => self.exchange(call, schema, mailbox).await?.into_stream(),
+            None => self.exchange_scan(call, mailbox).await?.into_stream(),
         })
     }
 
-    async fn open_private(&self, call: Call) -> Result<Arc<dyn Opened>> {
-        Ok(Arc::new(Private::new(self.open(call).await?)))
+    async fn open_ephemeral(&self, call: Call) -> Result<Arc<dyn Opened>> {
+        Ok(Arc::new(Ephemeral::new(self.open(call).await?)))
     }
 }
 

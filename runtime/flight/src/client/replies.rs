@@ -4,7 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use anabranch_core::front_end::Pages;
+use anabranch_core::front_end::ReplyStream;
 use anabranch_core::{CacheControl, Log, Result, Rows};
 use anabranch_ipc::{Decoded, Decoder};
 use anabranch_proto::v1;
@@ -71,15 +71,15 @@ impl Replies {
         Rows::from_batches(self.schema, self.replies.map_ok(|reply| reply.batch))
     }
 
-    pub(super) fn into_pages(self) -> Pages {
+    pub(super) fn into_stream(self) -> ReplyStream {
         let replies =
             self.replies.map_ok(|Reply { batch, sequence, more, is_final, committed, cache, logs }| {
-                let mut page = Pages::reply(batch);
+                let mut page = ReplyStream::reply(batch);
                 (page.sequence, page.more, page.is_final) = (sequence, more, is_final);
                 (page.committed, page.cache, page.logs) = (committed, cache, logs);
                 page
             });
-        Pages { schema: self.schema, replies: replies.boxed() }
+        ReplyStream { schema: self.schema, replies: replies.boxed() }
     }
 }
 

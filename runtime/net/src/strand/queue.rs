@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// The leader may read for a thousand streams before any of them works.
+/// The floor of the balance. The leader may read for a thousand streams before any of them works.
 const LEAST_BALANCE: f64 = -32.0;
-/// Well above zero, to allow for a poll that the kernel interrupts.
+/// The balance is well above zero by then, to allow for a poll that the kernel interrupts.
 const SPREADS_AT: f64 = 4.0;
 
 pub(super) struct Queue<T> {
-    /// Either there is a keeper, or a helper is on its way for each of these.
+    /// The tasks that can run. Either there is a keeper, or a helper is on its way for each.
     ready: VecDeque<T>,
     /// The number of the keeper in charge. Any other keeper has been relieved.
     keeper: Option<u64>,

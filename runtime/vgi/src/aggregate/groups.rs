@@ -85,6 +85,8 @@ impl Aggregate {
             groups.applied.retain(|_, highest| *highest > last_dead);
             groups.table.forget_through(last_dead).await?;
         }
+        // The query has probably ended, and groups that are not proved dead must not keep others out.
+        groups.table.stand_aside();
         Ok(())
     }
 

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anabranch_core::front_end::{CheckpointRef, Recent, Turned};
+use anabranch_core::front_end::{CheckpointRef, Recent, Stepped};
 use anabranch_core::{Error, ExecutionId, Input, Reply, Result, Validators};
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
@@ -43,7 +43,7 @@ struct Cursor {
     made: SystemTime,
     execution: [u8; 16],
     substream: u64,
-    /// How many batches of a result have been read.
+    /// How many turns came before, which numbers the replies of a result.
     turns: u64,
     checkpoint: Option<CheckpointRef>,
     /// The validators of an init request, on their way to the scan's first tick.
@@ -117,7 +117,7 @@ impl Responder {
                 validators: keys::validators(frame).map(|sent| (sent.if_none_match, sent.if_modified_since)),
             };
             let call = self.service.tokens.encrypt(&call, &self.principal)?;
-            writer.signal(vec![(CALL_KEY.into(), call), self.cursor_key(&cursor)?], &mut out)?;
+            writer.signal(vec![(CALL_KEY.into(), call), self.cursor_entry(&cursor)?], &mut out)?;
         }
         writer.end(&mut out);
         Ok(out)
@@ -126,14 +126,16 @@ impl Responder {
     pub(super) async fn continue_stream(&self, frame: &Frame) -> Result<Vec<u8>> {
         let cursor: Cursor = self.service.tokens.decrypt(frame.get(CURSOR_KEY), &self.principal)?;
         self.service.tokens.check_fresh(cursor.made)?;
+        let nothing = || write_turn(&Schema::empty().into(), None, Vec::new(), false);
+        // The reader of a result has nothing to cancel, and its execution may be gone.
+        if keys::is_cancel(frame) && cursor.checkpoint.is_none() {
+            return self.call_token(&cursor, frame.get(CALL_KEY)).and_then(|_| nothing());
+        }
         let call = self.open_call(&cursor, frame.get(CALL_KEY)).await?;
         let (OpenCall { init, stream, .. }, from) = (&*call, cursor.checkpoint.as_ref());
         let inputs = match (keys::is_cancel(frame), init.input_schema().is_some()) {
             (true, _) if stream.scan_streams.is_some() => vec![Input::End],
-            (true, _) => {
-                stream.lose_input(from).await?;
-                return write_turn(&Schema::empty().into(), None, Vec::new(), false);
-            }
+            (true, _) => return stream.lose_input(from).await.and_then(|()| nothing()),
             (false, true) => match keys::input(frame) {
                 Ok(inputs) => inputs,
                 Err(error) => return stream.lose_input(from).await.and(Err(error)),
@@ -143,7 +145,7 @@ impl Responder {
                 validators.map(Input::Validators).into_iter().chain(keys::tick(frame)?).collect()
             }
         };
-        let Turned { schema, reply, checkpoint } = stream.step(self, inputs, from, cursor.turns).await?;
+        let Stepped { schema, reply, checkpoint } = stream.step(self, inputs, from, cursor.turns).await?;
         reply.iter().try_for_each(|_| init.check_schema(&schema))?;
         let goes_on = checkpoint.is_some()
             || reply.as_ref().is_some_and(|reply| reply.is_final && reply.batch.num_rows() > 0);
@@ -154,7 +156,7 @@ impl Responder {
             validators: None,
             ..cursor
         };
-        let next = goes_on.then(|| self.cursor_key(&next)).transpose()?;
+        let next = goes_on.then(|| self.cursor_entry(&next)).transpose()?;
         write_turn(&schema, reply, next.into_iter().collect(), init.input_schema().is_some())
     }
 
@@ -164,10 +166,7 @@ impl Responder {
         if let Some(call) = recent.get(&cursor.stream).filter(|call| Some(&*call.token) == token) {
             return Ok(call);
         }
-        let call: CallToken = service.tokens.decrypt(token, &self.principal)?;
-        if call.stream != cursor.stream {
-            return Err(invalid_cursor("belongs to another call"));
-        }
+        let call = self.call_token(cursor, token)?;
         let request = Record::decode(&call.init, service.max_message_bytes)?;
         let mut init = Init::parse(&service.runtime, &request, call.version, &self.principal)?;
         init.execution = Some(ExecutionId::from_bytes(cursor.execution));
@@ -180,7 +179,14 @@ impl Responder {
         ))
     }
 
-    fn cursor_key(&self, cursor: &Cursor) -> Result<(String, String)> {
+    fn call_token(&self, cursor: &Cursor, token: Option<&str>) -> Result<CallToken> {
+        let call: CallToken = self.service.tokens.decrypt(token, &self.principal)?;
+        (call.stream == cursor.stream)
+            .then_some(call)
+            .ok_or_else(|| invalid_cursor("belongs to another call"))
+    }
+
+    fn cursor_entry(&self, cursor: &Cursor) -> Result<(String, String)> {
         Ok((CURSOR_KEY.into(), self.service.tokens.encrypt(cursor, &self.principal)?))
     }
 }

@@ -83,6 +83,19 @@ async fn the_last_destructor_of_a_query_frees_its_groups_at_once() {
     }
 }
 
+#[tokio::test]
+async fn groups_that_outlast_a_destructor_keep_no_other_query_out() {
+    let runtime = runtime([]);
+    let sum = Sum::bind(serve(runtime.clone())).await;
+    for id in 0..3 {
+        sum.update(&[(id, 1)]).await.ok();
+    }
+    assert_eq!(runtime.activity().substreams, 1);
+    sum.destruct().await;
+    assert_eq!(runtime.activity().substreams, 0);
+    assert_eq!(sum.values(&[2]).await, [Some(1)]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn groups_that_no_destructor_accounts_for_go_with_time() {
     let sum = Sum::bind(service()).await;

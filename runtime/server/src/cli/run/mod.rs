@@ -11,14 +11,14 @@ mod signature;
 mod target;
 
 use std::io::{self, IsTerminal, Write};
+use std::panic;
 use std::path::PathBuf;
-use std::{fmt, panic};
 
+use anabranch_core::front_end::merge;
 use anabranch_core::{Call, Function, Kind};
 use anabranch_files::input::InputOptions;
 use anyhow::{Context, ensure};
 use clap::{Arg, Args, value_parser};
-use futures::stream;
 use tokio::task::spawn_blocking;
 
 use self::arguments::Assignment;
@@ -99,16 +99,9 @@ pub(super) fn with_defaults(flag: Arg) -> Arg {
 }
 
 /// A signal ended the run.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("cancelled")]
 pub(super) struct Cancelled;
-
-impl fmt::Display for Cancelled {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("cancelled")
-    }
-}
-
-impl std::error::Error for Cancelled {}
 
 impl Run {
     /// What a function must not read or replace.
@@ -199,7 +192,7 @@ impl Run {
     ) -> anyhow::Result<Output> {
         let (_, substreams) = target.open(call, None, self.substreams.into()).await.map_err(from_server)?;
         let output = Output::start(destination, &substreams[0].schema, progress)?;
-        let pages = stream::select_all(substreams.into_iter().map(|pages| pages.replies));
+        let pages = merge(substreams.into_iter().map(|substream| substream.replies).collect());
         rotation::drain(pages, &output, progress).await?;
         Ok(output)
     }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anabranch_core::front_end::Pages;
+use anabranch_core::front_end::ReplyStream;
 use anabranch_core::{Input, Reply, Result};
 use anabranch_files::input::Table;
 use anyhow::{Context, ensure};
@@ -68,7 +68,7 @@ pub(super) fn deal(
 /// Writes the answer to each batch in the order of the batches, and then what the substreams say at their end.
 pub(super) async fn collect(
     mut dealt: mpsc::Receiver<Message>,
-    mut substreams: Vec<Pages>,
+    mut substreams: Vec<ReplyStream>,
     beside: Option<&Beside>,
     output: &Output,
     progress: &Progress,

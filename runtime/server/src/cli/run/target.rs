@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::front_end::{Caller, Opened, Pages, start_each};
+use anabranch_core::front_end::{Caller, Opened, ReplyStream, start_each};
 use anabranch_core::{Call, Function, Input, Limits, Result, Runtime};
 use anabranch_flight::FunctionInfo;
 use arrow::datatypes::SchemaRef;
@@ -49,7 +49,7 @@ impl Target {
         call: Call,
         schema: Option<SchemaRef>,
         mut count: usize,
-    ) -> Result<(Vec<mpsc::Sender<Input>>, Vec<Pages>)> {
+    ) -> Result<(Vec<mpsc::Sender<Input>>, Vec<ReplyStream>)> {
         let channel = || {
             let (sender, mut received) = mpsc::channel(1);
             (sender, stream::poll_fn(move |cx| received.poll_recv(cx)).map(Ok).boxed())
@@ -58,7 +58,7 @@ impl Target {
             let (sender, mailbox) = channel();
             return Ok((vec![sender], vec![self.caller.start(call, schema, mailbox).await?]));
         }
-        let execution = self.execution.insert(self.caller.open_private(call).await?);
+        let execution = self.execution.insert(self.caller.open_ephemeral(call).await?);
         if schema.is_none() {
             count = count.min(execution.max_workers().max(1));
         }
@@ -67,7 +67,7 @@ impl Target {
     }
 
     /// `None` if there was one substream, because that has given the result itself.
-    pub(super) async fn finalize(&self, substreams: usize) -> Result<Option<Pages>> {
+    pub(super) async fn finalize(&self, substreams: usize) -> Result<Option<ReplyStream>> {
         OptionFuture::from(self.execution.as_ref().map(|opened| opened.finalize(substreams as u64)))
             .await
             .transpose()

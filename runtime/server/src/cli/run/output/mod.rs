@@ -3,7 +3,6 @@
 mod destination;
 mod table;
 
-use std::fmt;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -96,16 +95,9 @@ impl OutputOptions {
 }
 
 /// The reader of a pipe has seen enough, as `head` does.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the output's reader has left")]
 pub(super) struct ReaderLeft;
-
-impl fmt::Display for ReaderLeft {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the output's reader has left")
-    }
-}
-
-impl std::error::Error for ReaderLeft {}
 
 /// Dropping it before [`finish`](Self::finish) leaves no file.
 pub(super) struct Output {

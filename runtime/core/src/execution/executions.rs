@@ -7,16 +7,18 @@ use anabranch_store::Error as StoreError;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
 
 use super::{Execution, Owner, Shared};
 use crate::actor::Mailbox;
+use crate::admission::Admitted;
 use crate::call::Secrets;
-use crate::coordinator::Stores;
+use crate::coordinator::{Coordinator, Stores};
 use crate::error::Phase;
 use crate::handler::check_constants;
 use crate::invocation::{Invocation, Services};
 use crate::substream::{Part, Substream};
-use crate::supervisor::{Supervisor, bind, plan};
+use crate::supervisor::{bind, plan};
 use crate::{Call, ExecutionId, Kind, Replies, Result};
 
 pub(crate) struct Executions {
@@ -62,25 +64,17 @@ impl Executions {
         } else {
             (Part::Alone, Owner::Call)
         };
-        Ok(owner
-            .start(Substream::new(admitted, Supervisor::new(invocation, binding, Some(0)), part), mailbox))
+        Ok(owner.start(Substream::new(&invocation, admitted, binding, Some(0), part), mailbox))
     }
 
     pub(crate) async fn find(self: &Arc<Self>, id: ExecutionId, principal: &str) -> Result<Execution> {
         let live = self.live.lock().get(&id).and_then(Weak::upgrade);
-        let shared = match live.filter(|live| !live.invocation.cancel.is_cancelled()) {
-            Some(shared) if shared.invocation.call.principal == principal => shared,
+        let shared = match live.filter(|live| !live.coordinator.invocation.cancel.is_cancelled()) {
+            Some(shared) if shared.coordinator.invocation.call.principal == principal => shared,
             Some(_) => return Err(StoreError::UnknownExecution.into()),
             None => {
-                let (invocation, coordinator, pieces) =
-                    self.stores.load(&self.services, id, principal).await?;
-                self.register(Shared {
-                    invocation,
-                    coordinator,
-                    pieces,
-                    registry: self.clone(),
-                    _admitted: None,
-                })
+                let (coordinator, pieces) = self.stores.load(&self.services, id, principal).await?;
+                self.register(coordinator, pieces, None)
             }
         };
         Ok(Execution { shared, secrets: Secrets::default() })
@@ -92,19 +86,23 @@ impl Executions {
         secrets: Secrets,
         pieces: Vec<Bytes>,
     ) -> Result<Execution> {
-        let _admitted = invocation.call.ephemeral.then(|| invocation.admit_ephemeral()).transpose()?;
+        let admitted = invocation.call.ephemeral.then(|| invocation.admit_ephemeral()).transpose()?;
         let (pieces, coordinator) = (pieces.len() as u64, self.stores.create(&invocation, pieces).await?);
-        let shared =
-            self.register(Shared { invocation, coordinator, pieces, registry: self.clone(), _admitted });
-        Ok(Execution { shared, secrets })
+        Ok(Execution { shared: self.register(coordinator, pieces, admitted), secrets })
     }
 
     /// Of two that were loaded at once, the first stands.
-    fn register(&self, shared: Shared) -> Arc<Shared> {
-        // Declared before the lock, since the drop of one that loses takes it.
-        let shared = Arc::new(shared);
+    fn register(
+        self: &Arc<Self>,
+        coordinator: Coordinator,
+        pieces: u64,
+        _admitted: Option<Admitted<()>>,
+    ) -> Arc<Shared> {
+        let (actors, executions) = (TaskTracker::new(), self.clone());
+        // Declared before the guard, because dropping a duplicate takes the lock.
+        let shared = Arc::new(Shared { coordinator, pieces, actors, executions, _admitted });
         let mut live = self.live.lock();
-        let slot = live.entry(shared.invocation.id).or_default();
+        let slot = live.entry(shared.coordinator.invocation.id).or_default();
         slot.upgrade().unwrap_or_else(|| {
             *slot = Arc::downgrade(&shared);
             shared.clone()
@@ -114,10 +112,10 @@ impl Executions {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let mut live = self.registry.live.lock();
+        let (id, mut live) = (self.coordinator.invocation.id, self.executions.live.lock());
         // By now the execution may have been found and registered again.
-        if live.get(&self.invocation.id).is_some_and(|shared| shared.strong_count() == 0) {
-            live.remove(&self.invocation.id);
+        if live.get(&id).is_some_and(|shared| shared.strong_count() == 0) {
+            live.remove(&id);
         }
     }
 }

@@ -17,9 +17,9 @@ use crate::{Error, ErrorKind, Execution, ExecutionId, Input, Log, Replies, Reply
 const MAX_POOLED: usize = 64;
 
 /// An execution whose caller never says how many substreams there are, or that one's input was complete. So its
-/// seal commits those that are healthy, and fails if any has failed or was dropped.
+/// finalize commits those that are healthy, and fails if any has failed or was dropped.
 #[derive(Debug)]
-pub struct FanOut {
+pub struct TableSession {
     execution: Execution,
     input_schema: SchemaRef,
     members: Mutex<Members>,
@@ -34,20 +34,20 @@ struct Members {
     by_name: HashMap<Bytes, usize>,
     /// Why rows were lost before they reached a substream.
     loss: Option<Error>,
-    sealed: bool,
+    is_closed: bool,
 }
 
-/// A result that is read by page. The last page is kept, for a request that is repeated.
+/// A result that is read by number. The last reply is kept, for a request that is repeated.
 #[derive(Debug)]
 struct Reading {
     replies: Replies,
-    pages: u64,
+    read: u64,
     last: Result<Option<Reply>>,
 }
 
-impl Session for FanOut {}
+impl Session for TableSession {}
 
-impl FanOut {
+impl TableSession {
     pub(super) fn new(execution: Execution, input_schema: SchemaRef) -> Self {
         let (members, reading, seen) = Default::default();
         Self { execution, input_schema, members, reading, seen }
@@ -64,7 +64,7 @@ impl FanOut {
     }
 
     /// Starts a substream. One with a known name starts over, in place of the earlier attempt.
-    pub async fn join(&self, name: Option<Bytes>) -> Result<Lockstep> {
+    pub async fn start_substream(&self, name: Option<Bytes>) -> Result<Lockstep> {
         let mut members = self.members.lock().await;
         let known = name.as_ref().and_then(|name| members.by_name.get(name).copied());
         let number = known.unwrap_or(members.substreams.len());
@@ -74,7 +74,7 @@ impl FanOut {
     }
 
     async fn start(&self, members: &mut Members, number: usize) -> Result<Lockstep> {
-        if members.sealed {
+        if members.is_closed {
             return Err(sealed());
         }
         let schema = Some(self.input_schema.clone());
@@ -108,40 +108,41 @@ impl FanOut {
     }
 
     /// Waits for the steps in progress, commits every substream, and counts them.
-    pub async fn seal(&self) -> Result<u64> {
+    pub async fn commit_all(&self) -> Result<u64> {
         let mut members = self.members.lock().await;
         if members.substreams.is_empty() {
             self.start(&mut members, 0).await?;
         }
-        members.sealed = true;
+        members.is_closed = true;
         for substream in &members.substreams {
             substream.commit().await?;
         }
         members.loss.clone().map_or(Ok(members.substreams.len() as u64), Err)
     }
 
-    /// Seals it, and gives its result.
+    /// Commits every substream, and gives the result.
     pub async fn finalize(&self) -> Result<Replies> {
-        self.execution.finalize(self.seal().await?).await
+        self.execution.finalize(self.commit_all().await?).await
     }
 
-    /// The same, for a caller that will [`read`](Self::read) the result by page. It can be repeated until then.
+    /// Finalizes, for [`read`](Self::read). Repeating this before the first read changes nothing.
     pub async fn start_reading(&self) -> Result<SchemaRef> {
         let mut reading = self.reading.lock().await;
-        if reading.as_ref().is_none_or(|reading| reading.pages > 0) {
-            *reading = Some(Reading { replies: self.finalize().await?, pages: 0, last: Ok(None) });
-        }
-        Ok(reading.as_ref().ok_or_else(Sessions::unknown)?.replies.schema().clone())
+        let unread = match reading.take_if(|reading| reading.read == 0) {
+            Some(unread) => unread,
+            None => Reading { replies: self.finalize().await?, read: 0, last: Ok(None) },
+        };
+        Ok(reading.insert(unread).replies.schema().clone())
     }
 
-    /// The result's next reply or its last one again, by their number from 0.
-    pub async fn read(&self, page: u64) -> Result<(SchemaRef, Option<Reply>)> {
+    /// The result's reply of this number, from 0. It must be the next or the latest.
+    pub async fn read(&self, number: u64) -> Result<(SchemaRef, Option<Reply>)> {
         let mut reading = self.reading.lock().await;
         let reading = reading.as_mut().ok_or_else(Sessions::unknown)?;
-        if page == reading.pages {
+        if number == reading.read {
             reading.last = reading.replies.try_next().await;
-            reading.pages += 1;
-        } else if page + 1 != reading.pages {
+            reading.read += 1;
+        } else if number + 1 != reading.read {
             let message = "only the latest turn of a buffered result can be repeated";
             return Err(Error::new(ErrorKind::InvalidArgument, "bad_request", message));
         }
