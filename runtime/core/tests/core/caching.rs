@@ -84,7 +84,7 @@ async fn cache_control_that_could_mislead_is_an_error() {
             unasked(),
             "only the first page",
         ),
-        (scripted(|_, _| Output::empty().with_cache(v1().not_modified())), unasked(), "was not asked"),
+        (scripted(|_, _| Output::empty().with_cache(v1().not_modified())), unasked(), "sent no validators"),
         (
             scripted(|_, _| {
                 Output::empty()
@@ -96,12 +96,12 @@ async fn cache_control_that_could_mislead_is_an_error() {
         (
             scripted(|_, _| Output::new(batch([1])).with_cache(v1().not_modified())),
             asked(),
-            "has more to say",
+            "also returned rows",
         ),
         (
             scripted(|_, _| Output::empty().with_more(true).with_cache(v1().not_modified())),
             asked(),
-            "has more to say",
+            "also returned rows",
         ),
     ] {
         assert_fails(exchange(function, Call::new("f"), inputs).await, "invalid_output", fragment);
