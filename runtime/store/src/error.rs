@@ -39,7 +39,7 @@ pub enum Error {
     /// The store cannot be opened as it is set up.
     #[error("{0}")]
     Misconfigured(String),
-    /// The caller broke the store's contract, and would do so again on another try.
+    /// The caller broke the store's contract or lacks a right in the database, so another try would fail too.
     #[error("the store refused the request: {0}")]
     Invalid(String),
 }

@@ -1,5 +1,6 @@
 //! Anabranch's state store: one trait, kept in memory, on SQLite or on PostgreSQL.
 
+mod census;
 mod error;
 mod id;
 mod memory;

@@ -14,7 +14,8 @@ use crate::{
 /// Choose one for a runtime, but neither implement this trait nor call its methods: they are not part of the public
 /// API, and change with the stored format.
 ///
-/// Every method is one transaction. An execution that was never created, was released or whose lease
+/// Every method takes effect in one transaction, though what it frees may go in later ones.
+/// An execution that was never created, was released or whose lease
 /// has run out gives [`Error::UnknownExecution`](crate::Error::UnknownExecution). Payloads are opaque,
 /// and never hold a secret.
 ///
@@ -33,13 +34,20 @@ pub trait Store: Send + Sync + 'static {
     /// Counts the executions whose lease has not run out.
     async fn count(&self, principal: &str) -> Result<Count>;
 
+    /// Gives numbers that are at least those of [`count`](Self::count), and exactly those if either reaches its
+    /// limit. That lets a back end answer without reading every execution.
+    async fn bound(&self, principal: &str, limits: Count) -> Result<Count>;
+
+    /// Proves that the store takes writes, and leaves nothing behind.
+    async fn probe(&self) -> Result<()>;
+
     /// Restarts the lease.
     async fn renew(&self, id: ExecutionId) -> Result<()>;
 
     /// Deletes an execution and all that it holds.
     async fn release(&self, id: ExecutionId) -> Result<()>;
 
-    /// Deletes every execution whose lease has run out, and counts them.
+    /// Deletes every execution whose lease has run out, and counts them. One that fails does not keep the rest.
     async fn expire(&self) -> Result<u64>;
 
     /// Fills the work queue, once, before any claim. When this returns, the queue survives a power loss.
@@ -107,7 +115,7 @@ pub trait Store: Send + Sync + 'static {
     async fn abandon_recording(&self, id: ExecutionId, key: u64) -> Result<()>;
 
     /// Offers a whole recording as the result of a sealed execution, and returns the one that stands: the
-    /// first. The same transaction retires the states, the spools and every other recording.
+    /// first. That retires the states, the spools and every other recording.
     async fn record(&self, id: ExecutionId, recording: Recording) -> Result<Recording>;
 
     /// Reads a chunk of the result that stands.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{Error, Recording, Result};
+use crate::{Definition, Error, ExecutionId, Recording, Result};
 
 /// The version of the stored format that this build reads and writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -59,6 +59,17 @@ pub(crate) fn lease_ms(lease: Duration) -> i64 {
     i64::try_from(lease.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX)
 }
 
+/// The execution that a probe writes and deletes. No random id is all zeros.
+pub(crate) fn probe() -> (ExecutionId, Definition) {
+    let definition = Definition {
+        principal: String::new(),
+        function: String::new(),
+        state_version: 0,
+        call: Bytes::new(),
+    };
+    (ExecutionId::from_bytes([0; 16]), definition)
+}
+
 pub(crate) fn damaged(cause: impl Display) -> Error {
     Error::Unreadable(format!("the store is damaged: {cause}"))
 }
@@ -70,7 +81,7 @@ pub(crate) fn opening(store: impl Display, error: Error) -> Error {
         Error::Full(cause) => Error::Full(naming(cause)),
         Error::Unavailable(cause) => Error::Unavailable(naming(cause)),
         Error::Unreadable(cause) => Error::Unreadable(naming(cause)),
-        Error::Misconfigured(cause) => Error::Misconfigured(naming(cause)),
+        Error::Misconfigured(cause) | Error::Invalid(cause) => Error::Misconfigured(naming(cause)),
         other => other,
     }
 }

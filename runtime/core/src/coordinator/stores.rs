@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_store::{Definition, Error as StoreError, MemoryStore, Store};
+use anabranch_store::{Count, Definition, Error as StoreError, MemoryStore, Store};
 use bytes::Bytes;
 
 use super::Coordinator;
@@ -36,7 +36,9 @@ impl Stores {
         let (store, encoded, lease) = if call.ephemeral {
             (&self.ephemeral, Bytes::new(), Duration::MAX)
         } else {
-            let count = self.durable.count(&call.principal).await?;
+            let own = limits.max_executions_per_principal.map_or(u64::MAX, |own| own as u64);
+            let count =
+                self.durable.bound(&call.principal, Count { all: limits.max_executions as u64, own }).await?;
             Counted::Executions.check(limits, count.all as usize, count.own as usize)?;
             (&self.durable, call.request.encode()?, limits.execution_lease)
         };

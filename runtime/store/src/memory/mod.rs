@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use self::execution::Execution;
 use self::payload::{Budget, Payload};
+use crate::census::{Census, Creations};
 use crate::{
     Attempt, Begun, Commit, CommittedState, Count, Definition, Error, ExecutionId, Record, Recording, Result,
     Slot, Store, rules,
@@ -28,6 +29,8 @@ use crate::{
 pub struct MemoryStore {
     executions: RwLock<HashMap<ExecutionId, Mutex<Execution>>>,
     budget: Arc<Budget>,
+    creations: Creations,
+    census: Census,
 }
 
 impl MemoryStore {
@@ -38,7 +41,12 @@ impl MemoryStore {
 
     /// An empty store that keeps up to `bytes` of spools and results in memory.
     pub fn spilling_past(bytes: usize) -> Self {
-        Self { executions: RwLock::default(), budget: Budget::new(bytes) }
+        Self {
+            executions: RwLock::default(),
+            budget: Budget::new(bytes),
+            creations: Creations::default(),
+            census: Census::default(),
+        }
     }
 
     /// Runs `work` on a live execution.
@@ -73,6 +81,7 @@ impl Store for MemoryStore {
         if executions.contains_key(&id) {
             return Err(rules::already_created());
         }
+        self.creations.add(&definition.principal);
         executions.insert(id, Mutex::new(Execution::new(id, definition, lease)));
         Ok(())
     }
@@ -90,6 +99,14 @@ impl Store for MemoryStore {
             count.own += u64::from(execution.principal() == principal);
         }
         Ok(count)
+    }
+
+    async fn bound(&self, principal: &str, limits: Count) -> Result<Count> {
+        self.census.bound(self, principal, self.creations.mark(principal), limits).await
+    }
+
+    async fn probe(&self) -> Result<()> {
+        Ok(())
     }
 
     async fn renew(&self, id: ExecutionId) -> Result<()> {

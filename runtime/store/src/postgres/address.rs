@@ -7,16 +7,16 @@ use std::time::Duration;
 use anabranch_tls::rustls::pki_types::pem::PemObject;
 use anabranch_tls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use anabranch_tls::rustls::{ClientConfig, RootCertStore};
-use deadpool_postgres::{Manager, Pool};
 use tokio_postgres::Config;
-use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use url::form_urlencoded;
 
+use super::connector::{Connector, Pool};
+use super::tls::Verifier;
 use crate::{Error, Result};
 
 const DEFAULT_POOL_SIZE: usize = 16;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How soon a database that has vanished from the network is noticed.
 const SILENCE: Duration = Duration::from_secs(30);
 
@@ -28,6 +28,7 @@ struct Extras {
     sslcert: Option<String>,
     sslkey: Option<String>,
     pool_size: Option<String>,
+    prepared_statements: Option<String>,
 }
 
 /// The pool, which has not connected yet, and a name for it that is safe to show.
@@ -37,8 +38,6 @@ pub(super) fn pool(url: &str) -> Result<(Pool, String)> {
         unusable(error.source().map_or_else(|| error.to_string(), ToString::to_string))
     })?;
     fill_in_defaults(&mut config);
-    // A standby may lag, and finalize would then read older states than those that were sealed.
-    config.target_session_attrs(TargetSessionAttrs::ReadWrite);
     config.ssl_mode(ssl_mode(&config, &extras)?);
     let size = match &extras.pool_size {
         Some(size) => size.parse().ok().filter(|size| (1..=10_000).contains(size)),
@@ -46,7 +45,9 @@ pub(super) fn pool(url: &str) -> Result<(Pool, String)> {
     };
     let size = size.ok_or_else(|| unusable("pool_size must be from 1 to 10000"))?;
     let (name, tls) = (name(&config), tls(config.get_ssl_mode(), &extras)?);
-    let manager = Manager::new(config, MakeRustlsConnect::new(tls));
+    let prepares = extras.prepared_statements.as_deref().map_or(Ok(false), str::parse);
+    let prepares = prepares.map_err(|_| unusable("prepared_statements must be true or false"))?;
+    let manager = Connector::new(config, MakeRustlsConnect::new(tls), prepares).map_err(unusable)?;
     Ok((Pool::builder(manager).max_size(size).build().map_err(unusable)?, name))
 }
 
@@ -74,6 +75,9 @@ fn split(url: &str) -> Result<(String, Extras)> {
             "sslcert" => extras.sslcert = value,
             "sslkey" => extras.sslkey = value,
             "pool_size" => extras.pool_size = value,
+            "prepared_statements" => extras.prepared_statements = value,
+            // Only a host that takes writes is of use, whichever kind the URL asks for.
+            "target_session_attrs" => {}
             _ => kept.push(parameter),
         }
     }
@@ -85,14 +89,13 @@ fn fill_in_defaults(config: &mut Config) {
         config.password(password);
     }
     let application = config.get_application_name().unwrap_or("anabranch").to_owned();
-    let connect_timeout = config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
     let unacknowledged = config.get_tcp_user_timeout().copied().unwrap_or(SILENCE);
     let idle = config.get_keepalives_idle().min(SILENCE);
-    config.application_name(application).connect_timeout(connect_timeout);
+    config.application_name(application);
     config.tcp_user_timeout(unacknowledged).keepalives_idle(idle);
 }
 
-/// TLS is on or off, and never a matter of what the other end offers.
+/// Unlike in libpq, TLS depends on what the other end offers only if the URL asks for that.
 fn ssl_mode(config: &Config, extras: &Extras) -> Result<SslMode> {
     let is_local = |host: &Host| match host {
         Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()),
@@ -106,16 +109,18 @@ fn ssl_mode(config: &Config, extras: &Extras) -> Result<SslMode> {
         None if stays_here && !has_certificates => Ok(SslMode::Disable),
         Some("disable") => Ok(SslMode::Disable),
         None | Some("require" | "verify-ca" | "verify-full") => Ok(SslMode::Require),
-        Some(_) => Err(unusable("sslmode must be disable, require, verify-ca or verify-full")),
+        Some("allow" | "prefer") => Ok(SslMode::Prefer),
+        Some(_) => Err(unusable("sslmode must be disable, allow, prefer, require, verify-ca or verify-full")),
     }
 }
 
 fn tls(mode: SslMode, extras: &Extras) -> Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
+    let (mut roots, mut verifier) = (RootCertStore::empty(), None);
     match extras.sslrootcert.as_deref() {
         _ if mode == SslMode::Disable => {}
+        None if mode == SslMode::Prefer => verifier = Some(Verifier::trusting_anyone()),
         None | Some("system") => roots = anabranch_tls::system_roots(),
-        Some(path) => drop(roots.add_parsable_certificates(certificates("sslrootcert", path)?)),
+        Some(path) => verifier = Some(Verifier::trusting(certificates("sslrootcert", path)?)),
     }
     let builder = anabranch_tls::client(roots).map_err(unusable)?;
     let mut config = match (&extras.sslcert, &extras.sslkey) {
@@ -128,6 +133,9 @@ fn tls(mode: SslMode, extras: &Extras) -> Result<ClientConfig> {
         }
         _ => return Err(unusable("sslcert and sslkey go together")),
     };
+    if let Some(verifier) = verifier {
+        config.dangerous().set_certificate_verifier(verifier);
+    }
     // sslnegotiation=direct needs it.
     config.alpn_protocols = vec![b"postgresql".into()];
     Ok(config)
@@ -186,7 +194,9 @@ mod tests {
             ("postgres://localhost/db?password=hunter2@localhost", "as %40"),
             ("postgres://localhost/db&password=hunter2", "must follow a ?"),
             ("postgres://u:hunter2@localhost:port", "`port`"),
-            ("postgres://u:hunter2@localhost?sslmode=prefer", "sslmode must be"),
+            ("postgres://u:hunter2@localhost?sslmode=maybe", "sslmode must be"),
+            ("postgres://u:hunter2@localhost?prepared_statements=2", "true or false"),
+            ("postgres://u:hunter2@/db", "names no host"),
             ("postgres://u:hunter2@localhost?pool_size=0", "pool_size must be"),
             ("postgres://u:hunter2@localhost?poolsize=1", "unknown option `poolsize`"),
             ("postgres://u:hunter2@localhost?sslrootcert=/absent", "cannot read sslrootcert"),

@@ -5,9 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio_postgres::Row;
 
-use super::schema::TABLES;
+use super::garbage::{Garbage, Rest};
 use super::transaction::{Transaction, blob, get, payload, unsigned};
-use crate::stored::{Status, checksum, damaged, lease_ms};
+use crate::stored::{self, Status, checksum, damaged, lease_ms};
 use crate::{Count, Definition, Error, ExecutionId, Record, Recording, Result, rules};
 
 /// An id as a parameter.
@@ -103,15 +103,25 @@ pub(super) async fn expired(db: &Transaction) -> Result<Vec<ExecutionId>> {
     db.all(sql, &[]).await?.iter().map(read).collect()
 }
 
-/// Deletes an execution, live or not, and says whether it was live.
-pub(super) async fn release(db: &Transaction, id: ExecutionId) -> Result<bool> {
+/// Ends an execution's lease and starts to delete it. Says whether it was live.
+pub(super) async fn release(db: &Transaction, id: ExecutionId) -> Result<(bool, Rest)> {
     let live = is_live(db, id).await?;
-    delete(db, id).await.map(|_| live)
+    let rest = Garbage::Lapsed(id).free(db).await?;
+    if rest.is_some() {
+        let sql = "UPDATE anabranch.executions SET renewed_ms = 0, lease_ms = 0 WHERE execution = $1";
+        db.run(sql, &[&bytea(&id)]).await?;
+    }
+    Ok((live, rest))
 }
 
-/// Deletes an execution unless it was renewed meanwhile, and says whether another replica had left it to us.
-pub(super) async fn expire(db: &Transaction, id: ExecutionId) -> Result<bool> {
-    Ok(!is_live(db, id).await? && delete(db, id).await? > 0)
+/// Like [`release`], unless the execution was renewed meanwhile or another replica has deleted it.
+pub(super) async fn expire(db: &Transaction, id: ExecutionId) -> Result<(bool, Rest)> {
+    let sql = "SELECT 1 FROM anabranch.executions
+               WHERE execution = $1 AND anabranch.now_ms() - renewed_ms >= lease_ms";
+    if db.one(sql, &[&bytea(&id)]).await?.is_none() {
+        return Ok((false, None));
+    }
+    Ok((true, release(db, id).await?.1))
 }
 
 async fn is_live(db: &Transaction, id: ExecutionId) -> Result<bool> {
@@ -121,11 +131,17 @@ async fn is_live(db: &Transaction, id: ExecutionId) -> Result<bool> {
     }
 }
 
-async fn delete(db: &Transaction, id: ExecutionId) -> Result<u64> {
-    let mut rows = 0;
-    for table in TABLES {
-        rows +=
-            db.run(&format!("DELETE FROM anabranch.{table} WHERE execution = $1"), &[&bytea(&id)]).await?;
-    }
-    Ok(rows)
+/// Writes a row and deletes it, which needs all that a real write does: the right, the disk and the standby.
+pub(super) async fn probe(db: &Transaction) -> Result<()> {
+    let (id, definition) = stored::probe();
+    create(db, id, definition, Duration::ZERO).await?;
+    db.run("DELETE FROM anabranch.executions WHERE execution = $1", &[&bytea(&id)]).await.map(drop)
+}
+
+/// Counts the server's transactions that have written and ended. Each execution was created by one of them.
+pub(super) async fn mark(db: &Transaction) -> Result<Count> {
+    let sql = "SELECT txid_snapshot_xmax(now) - (SELECT count(*) FROM txid_snapshot_xip(now))
+               FROM txid_current_snapshot() now";
+    let ended = db.number(sql, &[]).await?;
+    Ok(Count { all: ended, own: ended })
 }

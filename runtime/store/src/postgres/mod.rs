@@ -1,11 +1,15 @@
 //! The store that replicas share, in a PostgreSQL database.
 
 mod address;
+mod connector;
 mod executions;
+mod failure;
+mod garbage;
 mod queue;
 mod results;
 mod schema;
 mod substreams;
+mod tls;
 mod transaction;
 
 use std::fmt;
@@ -13,10 +17,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use deadpool_postgres::Pool;
 
+use self::connector::Pool;
+use self::garbage::Rest;
 use self::transaction::Lock::{self, Exclusive, Shared};
 use self::transaction::Transaction;
+use crate::census::Census;
 use crate::{
     Attempt, Begun, Commit, CommittedState, Count, Definition, Error, ExecutionId, Record, Recording, Result,
     Slot, Store, stored,
@@ -29,13 +35,15 @@ use crate::{
 pub struct PostgresStore {
     pool: Pool,
     name: String,
+    census: Census,
 }
 
 impl PostgresStore {
     /// Connects to a `postgres://` URL, and creates the tables unless another replica has.
     ///
     /// A host other than this machine is reached over TLS, unless the URL has `sslmode=disable`. The server's
-    /// certificate and name are always checked, against `sslrootcert` or else the system's roots. `sslcert` and
+    /// certificate and name are checked against `sslrootcert`, or else the system's roots unless `sslmode` is
+    /// `prefer` or `allow`. `sslcert` and
     /// `sslkey` name a client certificate, and `pool_size` the most connections to hold, which is 16 by default.
     /// Without a password in the URL, the one in `PGPASSWORD` is used.
     ///
@@ -43,7 +51,7 @@ impl PostgresStore {
     /// give [`Error::Unreadable`], and are left as they were.
     pub async fn connect(url: &str) -> Result<Self> {
         let (pool, name) = address::pool(url)?;
-        let store = Self { pool, name };
+        let store = Self { pool, name, census: Census::default() };
         let prepared = async {
             let db = store.transaction(Lock::Schema).await?;
             db.finish(schema::prepare(&db)).await
@@ -54,6 +62,36 @@ impl PostgresStore {
 
     async fn transaction(&self, lock: Lock) -> Result<Transaction> {
         Transaction::begin(&self.pool, lock).await
+    }
+
+    /// Deletes the garbage that `ended` has left. That gives its connection back first, as the pool may have no other.
+    async fn free(&self, ended: Transaction, mut rest: Rest) -> Result<()> {
+        drop(ended);
+        while let Some(garbage) = rest {
+            let db = self.transaction(Exclusive(garbage.execution())).await?;
+            rest = db.finish(garbage.free(&db)).await?;
+        }
+        Ok(())
+    }
+
+    /// Like [`free`](Self::free), after an operation that has taken effect and so must not fail.
+    async fn tidy(&self, ended: Transaction, rest: Rest) {
+        if let Err(error) = self.free(ended, rest).await {
+            tracing::warn!(%error, "the store keeps some rows until their execution expires");
+        }
+    }
+
+    async fn expire_one(&self, id: ExecutionId) -> Result<bool> {
+        let db = self.transaction(Exclusive(id)).await?;
+        let (lapsed, rest) = db.finish(executions::expire(&db, id)).await?;
+        self.free(db, rest).await.map(|()| lapsed)
+    }
+
+    async fn seal_with(&self, id: ExecutionId, substreams: Option<u64>) -> Result<Record> {
+        let db = self.transaction(Exclusive(id)).await?;
+        let (record, rest) = db.finish(substreams::seal(&db, id, substreams)).await?;
+        self.tidy(db, rest).await;
+        Ok(record)
     }
 }
 
@@ -80,6 +118,19 @@ impl Store for PostgresStore {
         db.finish(executions::count(&db, principal)).await
     }
 
+    async fn bound(&self, principal: &str, limits: Count) -> Result<Count> {
+        let mark = {
+            let db = self.transaction(Lock::None).await?;
+            db.finish(executions::mark(&db)).await?
+        };
+        self.census.bound(self, principal, mark, limits).await
+    }
+
+    async fn probe(&self) -> Result<()> {
+        let db = self.transaction(Lock::Probe).await?;
+        db.finish(executions::probe(&db)).await
+    }
+
     async fn renew(&self, id: ExecutionId) -> Result<()> {
         let db = self.transaction(Shared(id)).await?;
         db.finish(executions::renew(&db, id)).await.map(drop)
@@ -87,7 +138,8 @@ impl Store for PostgresStore {
 
     async fn release(&self, id: ExecutionId) -> Result<()> {
         let db = self.transaction(Exclusive(id)).await?;
-        let was_live = db.finish(executions::release(&db, id)).await?;
+        let (was_live, rest) = db.finish(executions::release(&db, id)).await?;
+        self.tidy(db, rest).await;
         if was_live { Ok(()) } else { Err(Error::UnknownExecution) }
     }
 
@@ -96,12 +148,20 @@ impl Store for PostgresStore {
             let db = self.transaction(Lock::None).await?;
             db.finish(executions::expired(&db)).await?
         };
-        let mut deleted = 0;
+        let (mut deleted, mut outcome) = (0, Ok(()));
+        // One execution that cannot be deleted must not keep all the others.
         for id in lapsed {
-            let db = self.transaction(Exclusive(id)).await?;
-            deleted += u64::from(db.finish(executions::expire(&db, id)).await?);
+            match self.expire_one(id).await {
+                Ok(was_ours) => deleted += u64::from(was_ours),
+                Err(error) => {
+                    outcome = Err(error);
+                    // A database that has gone away ends the sweep, though.
+                    let db = self.transaction(Lock::None).await?;
+                    db.finish(async { Ok(()) }).await?;
+                }
+            }
         }
-        Ok(deleted)
+        outcome.map(|()| deleted)
     }
 
     async fn enqueue(&self, id: ExecutionId, pieces: Vec<Bytes>) -> Result<()> {
@@ -126,11 +186,13 @@ impl Store for PostgresStore {
 
     async fn commit_turn(&self, turn: Attempt, commit: Commit) -> Result<()> {
         let db = self.transaction(Shared(turn.execution)).await?;
-        db.finish(async {
+        let both = async {
             substreams::begin_turn(&db, turn, None).await?;
             substreams::commit(&db, turn, commit).await
-        })
-        .await
+        };
+        let rest = db.finish(both).await?;
+        self.tidy(db, rest).await;
+        Ok(())
     }
 
     async fn put_spool_chunk(&self, attempt: Attempt, index: u32, chunk: Bytes) -> Result<()> {
@@ -140,12 +202,16 @@ impl Store for PostgresStore {
 
     async fn commit(&self, attempt: Attempt, commit: Commit) -> Result<()> {
         let db = self.transaction(Shared(attempt.execution)).await?;
-        db.finish(substreams::commit(&db, attempt, commit)).await
+        let rest = db.finish(substreams::commit(&db, attempt, commit)).await?;
+        self.tidy(db, rest).await;
+        Ok(())
     }
 
     async fn abandon(&self, attempt: Attempt) -> Result<()> {
         let db = self.transaction(Shared(attempt.execution)).await?;
-        db.finish(substreams::abandon(&db, attempt)).await
+        let rest = db.finish(substreams::abandon(&db, attempt)).await?;
+        self.tidy(db, rest).await;
+        Ok(())
     }
 
     async fn slots(&self, id: ExecutionId) -> Result<Vec<Slot>> {
@@ -154,13 +220,11 @@ impl Store for PostgresStore {
     }
 
     async fn seal(&self, id: ExecutionId, substreams: u64) -> Result<Record> {
-        let db = self.transaction(Exclusive(id)).await?;
-        db.finish(substreams::seal(&db, id, Some(substreams))).await
+        self.seal_with(id, Some(substreams)).await
     }
 
     async fn seal_turns(&self, id: ExecutionId) -> Result<Record> {
-        let db = self.transaction(Exclusive(id)).await?;
-        db.finish(substreams::seal(&db, id, None)).await
+        self.seal_with(id, None).await
     }
 
     async fn states(&self, id: ExecutionId, from: u64, max_bytes: usize) -> Result<Vec<CommittedState>> {
@@ -180,12 +244,16 @@ impl Store for PostgresStore {
 
     async fn abandon_recording(&self, id: ExecutionId, key: u64) -> Result<()> {
         let db = self.transaction(Shared(id)).await?;
-        db.finish(results::abandon(&db, id, key)).await
+        let rest = db.finish(results::abandon(&db, id, key)).await?;
+        self.tidy(db, rest).await;
+        Ok(())
     }
 
     async fn record(&self, id: ExecutionId, recording: Recording) -> Result<Recording> {
         let db = self.transaction(Exclusive(id)).await?;
-        db.finish(results::record(&db, id, recording)).await
+        let (standing, rest) = db.finish(results::record(&db, id, recording)).await?;
+        self.tidy(db, rest).await;
+        Ok(standing)
     }
 
     async fn result_chunk(&self, id: ExecutionId, index: u32) -> Result<Bytes> {

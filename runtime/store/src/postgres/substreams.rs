@@ -4,6 +4,7 @@ use bytes::Bytes;
 use tokio_postgres::Row;
 
 use super::executions::{self, bytea};
+use super::garbage::{Garbage, Rest};
 use super::transaction::{Transaction, get, payload, unsigned};
 use crate::stored::{Status, checksum, damaged, sought};
 use crate::{Attempt, Begun, Commit, CommittedState, ExecutionId, Record, Result, Slot, rules};
@@ -52,16 +53,16 @@ pub(super) async fn commit(
     db: &Transaction,
     attempt: Attempt,
     Commit { state, spool_chunks }: Commit,
-) -> Result<()> {
+) -> Result<Rest> {
     executions::renew(db, attempt.execution).await?.check_unsealed()?;
     if !can_still_commit(db, attempt).await? {
-        return Ok(());
+        return Ok(None);
     }
     let ((id, substream, number), chunks) = (key(&attempt), i64::from(spool_chunks));
     let sql = "WITH slot AS (UPDATE anabranch.slots SET committed = $3 WHERE execution = $1 AND substream = $2),
                freed AS (
                    DELETE FROM anabranch.spool_chunks
-                   WHERE execution = $1 AND substream = $2 AND attempt <= $3 AND (attempt < $3 OR chunk >= $4)),
+                   WHERE execution = $1 AND substream = $2 AND attempt = $3 AND chunk >= $4),
                state AS (
                    INSERT INTO anabranch.states VALUES ($1, $2, $4, $5, $6)
                    ON CONFLICT (execution, substream) DO UPDATE SET spool_chunks = $4, checksum = $5, payload = $6)
@@ -70,21 +71,17 @@ pub(super) async fn commit(
     let found = db.number(sql, &[&id, &substream, &number, &chunks, &checksum(&state), &&state[..]]).await?;
     if found < spool_chunks.into() {
         Err(rules::incomplete_spool(attempt, found, spool_chunks))
+    } else if attempt.number > 1 {
+        Garbage::Superseded(attempt).free(db).await
     } else {
-        Ok(())
+        Ok(None)
     }
 }
 
-pub(super) async fn abandon(db: &Transaction, attempt: Attempt) -> Result<()> {
+pub(super) async fn abandon(db: &Transaction, attempt: Attempt) -> Result<Rest> {
     executions::renew(db, attempt.execution).await?;
-    let (_, committed) = lock_slot(db, attempt).await?;
-    if committed != attempt.number {
-        let (id, substream, number) = key(&attempt);
-        let sql =
-            "DELETE FROM anabranch.spool_chunks WHERE execution = $1 AND substream = $2 AND attempt = $3";
-        db.run(sql, &[&id, &substream, &number]).await?;
-    }
-    Ok(())
+    lock_slot(db, attempt).await?;
+    Garbage::Abandoned(attempt).free(db).await
 }
 
 pub(super) async fn slots(db: &Transaction, id: ExecutionId) -> Result<Vec<Slot>> {
@@ -97,7 +94,11 @@ pub(super) async fn slots(db: &Transaction, id: ExecutionId) -> Result<Vec<Slot>
     db.all(sql, &[&bytea(&id)]).await?.iter().map(read).collect()
 }
 
-pub(super) async fn seal(db: &Transaction, id: ExecutionId, substreams: Option<u64>) -> Result<Record> {
+pub(super) async fn seal(
+    db: &Transaction,
+    id: ExecutionId,
+    substreams: Option<u64>,
+) -> Result<(Record, Rest)> {
     let status = executions::renew(db, id).await?;
     let sql = match substreams {
         Some(_) => "SELECT substream FROM anabranch.slots WHERE execution = $1 AND committed > 0 ORDER BY 1",
@@ -111,13 +112,12 @@ pub(super) async fn seal(db: &Transaction, id: ExecutionId, substreams: Option<u
         Some(count) => rules::check_seal(found, count)?,
         None => rules::check_turns(found)?,
     }
+    let mut rest = None;
     if !status.sealed {
-        let sql = "WITH seal AS (UPDATE anabranch.executions SET sealed = true WHERE execution = $1)
-                   DELETE FROM anabranch.spool_chunks WHERE execution = $1 AND attempt <>
-                   (SELECT committed FROM anabranch.slots WHERE execution = $1 AND substream = spool_chunks.substream)";
-        db.run(sql, &[&bytea(&id)]).await?;
+        db.run("UPDATE anabranch.executions SET sealed = true WHERE execution = $1", &[&bytea(&id)]).await?;
+        rest = Garbage::Uncommitted(id).free(db).await?;
     }
-    executions::load(db, id, Status { sealed: true, ..status }).await
+    Ok((executions::load(db, id, Status { sealed: true, ..status }).await?, rest))
 }
 
 pub(super) async fn states(

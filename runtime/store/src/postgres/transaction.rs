@@ -1,18 +1,17 @@
-//! A transaction on a pooled connection, and what its values and failures mean to the store.
+//! A transaction on a pooled connection, and what its values mean to the store.
 
-use std::error::Error as _;
 use std::fmt;
-use std::iter::successors;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use deadpool_postgres::{Object, Pool, PoolError};
+use deadpool::managed::{Object, PoolError};
 use tokio::time::timeout;
-use tokio_postgres::Row;
-use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::{Row, SimpleQueryMessage};
 
+use super::connector::{Connector, Pool};
+use super::failure::failure;
 use crate::stored::{damaged, verified};
 use crate::{Error, ExecutionId, Result};
 
@@ -20,8 +19,28 @@ use crate::{Error, ExecutionId, Result};
 const PATIENCE: Duration = Duration::from_secs(60);
 /// The key of the lock on the schema: "anabranc" in ASCII.
 const SCHEMA_LOCK: i64 = i64::from_be_bytes(*b"anabranc");
+const PROBE_LOCK: i64 = SCHEMA_LOCK + 1;
+/// Whether the server has stopped taking writes since the connection was made.
+const IS_DEMOTED: &str =
+    "SELECT current_setting('default_transaction_read_only')::bool OR pg_is_in_recovery()";
 
-type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
+type Params<'a> = &'a [&'a dyn Param];
+
+/// A value that knows its type in SQL, so that its statement need not be prepared first.
+pub(super) trait Param: ToSql + Sync {
+    fn sql_type(&self) -> Type;
+}
+
+macro_rules! params {
+    ($($rust:ty => $sql:ident),+) => {
+        $(impl Param for $rust {
+            fn sql_type(&self) -> Type {
+                Type::$sql
+            }
+        })+
+    };
+}
+params!(i64 => INT8, String => TEXT, &[u8] => BYTEA, Vec<i64> => INT8_ARRAY, Vec<&[u8]> => BYTEA_ARRAY);
 
 /// What a transaction keeps others from doing.
 ///
@@ -37,6 +56,8 @@ pub(super) enum Lock {
     Exclusive(ExecutionId),
     /// Creating the tables.
     Schema,
+    /// Another probe.
+    Probe,
 }
 
 impl Lock {
@@ -44,37 +65,53 @@ impl Lock {
         // Executions whose keys collide only wait for each other.
         let key = |id: ExecutionId| i128::from_be_bytes(*id.as_bytes()) as i64;
         let (function, key) = match self {
-            Self::None => return "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".into(),
+            Self::None => return format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {IS_DEMOTED}"),
             Self::Shared(id) => ("pg_advisory_xact_lock_shared", key(id)),
             Self::Exclusive(id) => ("pg_advisory_xact_lock", key(id)),
             Self::Schema => ("pg_advisory_xact_lock", SCHEMA_LOCK),
+            Self::Probe => ("pg_advisory_xact_lock", PROBE_LOCK),
         };
+        // A commit that waits for a lost standby outlives its client. The probes behind it must not, or they would
+        // use up the server's connections.
+        let impatience = if matches!(self, Self::Probe) { "SET LOCAL lock_timeout = '1s';" } else { "" };
         // Each later statement must see what the last holder wrote. A replica that freezes loses its lock.
-        // A commit waits for the log, whatever the database's default is.
+        // A commit waits for the log and for a synchronous standby, whatever the database's default is.
         format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '30s';
-             SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
-             SELECT {function}({key})"
+             SELECT set_config('synchronous_commit', 'on', true)
+             WHERE current_setting('synchronous_commit') NOT IN ('on', 'remote_apply');
+             {impatience} {IS_DEMOTED}, {function}({key})"
         )
     }
 }
 
 pub(super) struct Transaction {
     /// `None` only while it is dropped.
-    connection: Option<Object>,
+    connection: Option<Object<Connector>>,
+    prepares: bool,
     ended: AtomicBool,
 }
 
 impl Transaction {
     pub(super) async fn begin(pool: &Pool, lock: Lock) -> Result<Self> {
         patiently(async {
-            let connection = pool.get().await.map_err(|error| match error {
-                PoolError::Backend(error) => failure(error),
-                other => Error::Unavailable(other.to_string()),
-            })?;
-            let transaction = Self { connection: Some(connection), ended: false.into() };
-            transaction.script(&lock.begin()).await?;
-            Ok(transaction)
+            loop {
+                let connection = pool.get().await.map_err(|error| match error {
+                    PoolError::Backend(error) => error,
+                    other => Error::Unavailable(other.to_string()),
+                })?;
+                let prepares = pool.manager().prepares;
+                let db = Self { connection: Some(connection), prepares, ended: false.into() };
+                let replies = db.connection().simple_query(&lock.begin()).await.map_err(failure)?;
+                let is_demoted = replies.iter().rev().find_map(|reply| match reply {
+                    SimpleQueryMessage::Row(row) => Some(row.get(0) == Some("t")),
+                    _ => None,
+                });
+                // Even a read there could be stale. Dropping `db` closes it, and a new connection seeks the primary.
+                if is_demoted != Some(true) {
+                    return Ok(db);
+                }
+            }
         })
         .await
     }
@@ -97,11 +134,17 @@ impl Transaction {
 
     /// Counts the rows that changed.
     pub(super) async fn run(&self, sql: &str, params: Params<'_>) -> Result<u64> {
+        if !self.prepares {
+            return self.connection().execute_typed(sql, &typed(params)).await.map_err(failure);
+        }
         let statement = self.connection().prepare_cached(sql).await.map_err(failure)?;
         self.connection().execute_raw(&statement, unlogged(params)).await.map_err(failure)
     }
 
     pub(super) async fn all(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
+        if !self.prepares {
+            return self.connection().query_typed(sql, &typed(params)).await.map_err(failure);
+        }
         let statement = self.connection().prepare_cached(sql).await.map_err(failure)?;
         let params = unlogged(params);
         let params: Vec<_> = params.iter().map(|param| param as &(dyn ToSql + Sync)).collect();
@@ -118,7 +161,7 @@ impl Transaction {
         self.one(sql, params).await?.map_or(Ok(0), |row| unsigned(&row, 0))
     }
 
-    fn connection(&self) -> &Object {
+    fn connection(&self) -> &Object<Connector> {
         self.connection.as_ref().expect("only `drop` takes the connection")
     }
 }
@@ -132,8 +175,12 @@ impl Drop for Transaction {
     }
 }
 
-/// tokio-postgres logs each statement's parameters, and ours hold users' data.
-struct Unlogged<'a>(&'a (dyn ToSql + Sync));
+/// tokio-postgres logs each prepared statement's parameters, and ours hold users' data.
+struct Unlogged<'a>(&'a dyn Param);
+
+fn typed<'a>(params: Params<'a>) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
+    params.iter().map(|&param| (param as _, param.sql_type())).collect()
+}
 
 fn unlogged(params: Params<'_>) -> Vec<Unlogged<'_>> {
     params.iter().map(|&param| Unlogged(param)).collect()
@@ -181,21 +228,4 @@ pub(super) fn blob(row: &Row, column: usize) -> Result<Option<Bytes>> {
 /// Reads the checksum at `column` and the payload after it.
 pub(super) fn payload(row: &Row, column: usize) -> Result<Bytes> {
     verified(get(row, column + 1)?, get(row, column)?)
-}
-
-fn failure(error: tokio_postgres::Error) -> Error {
-    let Some(refusal) = error.as_db_error() else {
-        let causes = successors(error.source(), |&cause| cause.source());
-        return Error::Unavailable(causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}")));
-    };
-    // Only the message: the details can quote a row.
-    let message = refusal.message();
-    match *refusal.code() {
-        SqlState::DISK_FULL | SqlState::PROGRAM_LIMIT_EXCEEDED => Error::Full(message.into()),
-        SqlState::DATA_CORRUPTED
-        | SqlState::INDEX_CORRUPTED
-        | SqlState::UNDEFINED_COLUMN
-        | SqlState::UNDEFINED_TABLE => damaged(message),
-        _ => Error::Unavailable(message.into()),
-    }
 }

@@ -7,7 +7,7 @@ use rusqlite::{Connection, Row};
 
 use super::file::TABLES;
 use super::sql::{Sql, blob, get, now_ms, payload, unsigned};
-use crate::stored::{Status, checksum, damaged, lease_ms};
+use crate::stored::{self, Status, checksum, damaged, lease_ms};
 use crate::{Count, Definition, Error, ExecutionId, Record, Recording, Result, rules};
 
 fn read_status(row: &Row) -> Result<Status> {
@@ -77,6 +77,20 @@ pub(super) fn count(db: &Connection, principal: &str) -> Result<Count> {
     let own = "SELECT count(*) FROM definitions JOIN executions USING (execution)
                WHERE principal = ?2 AND ?1 - renewed_ms < lease_ms";
     Ok(Count { all: db.number(all, [now_ms()])?, own: db.number(own, (now_ms(), principal))? })
+}
+
+/// Adds other processes' work to the mark of `ours`. SQLite tells only that one has written, and not how much, so
+/// each change of `data_version` counts for more executions than a file could have gained.
+pub(super) fn mark(writer: &Connection, ours: Count) -> Result<Count> {
+    let others = u64::from(writer.number("PRAGMA data_version", [])? as u32) << 32;
+    Ok(Count { all: ours.all.wrapping_add(others), own: ours.own.wrapping_add(others) })
+}
+
+/// Writes an execution and deletes it. The pages that it touched still go to the log.
+pub(super) fn probe(db: &Connection) -> Result<()> {
+    let (id, definition) = stored::probe();
+    create(db, id, &definition, Duration::ZERO)?;
+    delete(db, id.as_bytes())
 }
 
 /// Deletes an execution, live or not, and says whether it was live.

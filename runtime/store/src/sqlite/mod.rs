@@ -11,6 +11,7 @@ mod writer;
 
 use std::fmt;
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,6 +21,7 @@ use self::readers::Readers;
 use self::sql::Sql;
 use self::writer::Survives::{Crash, PowerLoss};
 use self::writer::Writer;
+use crate::census::{Census, Creations};
 use crate::{
     Attempt, Begun, Commit, CommittedState, Count, Definition, Error, ExecutionId, Record, Recording, Result,
     Slot, Store, stored,
@@ -39,6 +41,9 @@ pub struct SqliteStore {
     path: PathBuf,
     readers: Readers,
     writer: Writer,
+    /// Used on the writer's thread only, so that a mark never runs ahead of what is committed.
+    creations: Arc<Creations>,
+    census: Census,
 }
 
 impl SqliteStore {
@@ -54,7 +59,13 @@ impl SqliteStore {
     fn start(path: &Path) -> Result<Self> {
         let path = path::absolute(path).map_err(file::io_failure)?;
         let writer = Writer::start(file::open_writer(&path)?)?;
-        Ok(Self { readers: Readers::open(&path)?, writer, path })
+        Ok(Self {
+            readers: Readers::open(&path)?,
+            writer,
+            path,
+            creations: Arc::default(),
+            census: Census::default(),
+        })
     }
 
     /// Gives free pages back to the file system.
@@ -77,8 +88,12 @@ impl fmt::Debug for SqliteStore {
 #[async_trait]
 impl Store for SqliteStore {
     async fn create(&self, id: ExecutionId, definition: Definition, lease: Duration) -> Result<()> {
-        let bytes = definition.call.len();
-        self.writer.write(Crash, bytes, move |db| executions::create(db, id, &definition, lease)).await
+        let (bytes, creations) = (definition.call.len(), self.creations.clone());
+        let create = move |db: &_| {
+            creations.add(&definition.principal);
+            executions::create(db, id, &definition, lease)
+        };
+        self.writer.write(Crash, bytes, create).await
     }
 
     async fn load(&self, id: ExecutionId) -> Result<Record> {
@@ -88,6 +103,17 @@ impl Store for SqliteStore {
     async fn count(&self, principal: &str) -> Result<Count> {
         let principal = principal.to_owned();
         self.readers.read(move |db| executions::count(db, &principal)).await
+    }
+
+    async fn bound(&self, principal: &str, limits: Count) -> Result<Count> {
+        let (owner, creations) = (principal.to_owned(), self.creations.clone());
+        let mark =
+            self.writer.write(Crash, 0, move |db| executions::mark(db, creations.mark(&owner))).await?;
+        self.census.bound(self, principal, mark, limits).await
+    }
+
+    async fn probe(&self) -> Result<()> {
+        self.writer.write(Crash, 0, executions::probe).await
     }
 
     async fn renew(&self, id: ExecutionId) -> Result<()> {

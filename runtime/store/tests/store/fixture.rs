@@ -57,7 +57,12 @@ impl Fixture {
 
     #[cfg(feature = "postgres")]
     pub async fn on(server: &Arc<crate::postgres::Server>) -> Self {
-        let store = anabranch_store::PostgresStore::connect(&server.url).await.unwrap();
+        Self::through(&server.url, server).await
+    }
+
+    #[cfg(feature = "postgres")]
+    pub async fn through(url: &str, server: &Arc<crate::postgres::Server>) -> Self {
+        let store = anabranch_store::PostgresStore::connect(url).await.unwrap();
         Self { store: Arc::new(store), clock: Clock::Database(server.clone()) }
     }
 

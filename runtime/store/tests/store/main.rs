@@ -1,10 +1,18 @@
 //! One suite for every back end, and what only a file or a database can get wrong.
 
 mod attempts;
+mod counts;
+#[cfg(feature = "postgres")]
+mod failover;
 mod fixture;
+#[cfg(feature = "postgres")]
+mod garbage;
 mod leases;
 #[cfg(feature = "postgres")]
+mod pooler;
+#[cfg(feature = "postgres")]
 mod postgres;
+mod probe;
 mod queue;
 mod results;
 mod seal;

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anabranch_store::{Error, PostgresStore, Store};
 use futures::FutureExt;
@@ -24,11 +25,39 @@ impl Server {
         Arc::new(server)
     }
 
+    /// A synchronous standby of this server.
+    pub fn standby(&self) -> Arc<Self> {
+        let mut standby = Self { directory: TempDir::new().unwrap(), url: String::new() };
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/standby"));
+        let output = command.args([self.directory.path(), standby.directory.path()]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        standby.url = String::from_utf8(output.stdout).unwrap().trim().into();
+        Arc::new(standby)
+    }
+
+    /// Its host and port.
+    pub fn address(&self) -> &str {
+        self.url.split(['@', '/']).nth(3).unwrap()
+    }
+
+    /// Changes a setting for every session, open or new.
+    pub fn set(&self, setting: &str, value: &str) {
+        self.sql(&format!("ALTER SYSTEM SET {setting} = '{value}'; SELECT pg_reload_conf()"));
+        self.until(&format!("current_setting('{setting}') = '{value}'"));
+    }
+
+    pub fn until(&self, condition: &str) {
+        let started = Instant::now();
+        while self.sql(&format!("SELECT {condition}")) != "t" {
+            assert!(started.elapsed() < Duration::from_secs(60), "never true: {condition}");
+        }
+    }
+
     pub fn sql(&self, statements: &str) -> String {
         self.control("sql", statements)
     }
 
-    fn control(&self, action: &str, input: &str) -> String {
+    pub fn control(&self, action: &str, input: &str) -> String {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/postgres"));
         command.arg(action).arg(self.directory.path()).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().unwrap();
@@ -93,7 +122,7 @@ async fn a_write_that_is_dropped_at_any_point_is_whole_or_absent_and_blocks_nobo
         let mut finished = false;
         for _ in 0..polls {
             finished = finished || write.as_mut().now_or_never().is_some();
-            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
         drop(write);
         // This needs the lock that the write held.
@@ -156,6 +185,12 @@ async fn a_role_needs_only_its_password_and_the_schema() {
     let store = PostgresStore::connect(&as_worker("p%40ss")).await.unwrap();
     assert_eq!(store.count("").await.unwrap().all, 0);
     assert!(!format!("{store:?}").contains("p@ss"));
+
+    // Another try would not bring a right back.
+    server.sql("REVOKE INSERT ON anabranch.executions FROM worker");
+    assert!(matches!(store.probe().await, Err(Error::Invalid(cause)) if cause.contains("permission denied")));
+    server.sql("REVOKE SELECT ON anabranch.format FROM worker");
+    assert!(matches!(PostgresStore::connect(&as_worker("p%40ss")).await, Err(Error::Misconfigured(_))));
 }
 
 #[tokio::test]
@@ -180,6 +215,50 @@ async fn tls_checks_the_certificate_and_its_name() {
     assert_eq!(server.sql(encrypted), "t");
     for url in [trusting("other.crt"), trusting("server.crt").replace("127.0.0.1", "localhost")] {
         let error = PostgresStore::connect(&url).await.unwrap_err().to_string();
+        assert!(error.contains("invalid peer certificate"), "{error}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL, which .ci/run installs"]
+async fn urls_and_certificates_that_libpq_takes_are_taken() {
+    let server = Server::start();
+    let connect =
+        async |parameters: &str| PostgresStore::connect(&format!("{}?{parameters}", server.url)).await;
+    for parameters in ["sslmode=prefer", "sslmode=allow", "target_session_attrs=primary"] {
+        connect(parameters).await.unwrap();
+    }
+
+    // This is what PostgreSQL's manual has `openssl req -x509` make: an authority, with only a common name.
+    let path = |name| server.directory.path().join(name);
+    let serve = |name: &str, last_year| {
+        let (key, mut fields) = (rcgen::KeyPair::generate().unwrap(), rcgen::CertificateParams::default());
+        fields.distinguished_name.push(rcgen::DnType::CommonName, name);
+        fields.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        fields.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        _ = fs::rename(path("server.crt"), path("former.crt"));
+        fs::write(path("server.crt"), fields.self_signed(&key).unwrap().pem()).unwrap();
+        fs::write(path("server.key"), key.serialize_pem()).unwrap();
+        server.control("crash", "");
+        server.control("start", "");
+    };
+    let trusting = |name| format!("sslrootcert={}", path(name).display());
+    for (name, last_year, cause) in
+        [("db.example", 4000, "not valid for name"), ("127.0.0.1", 2000, "Expired")]
+    {
+        serve(name, last_year);
+        let error = server.refusal(&trusting("server.crt")).await.to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    serve("127.0.0.1", 4000);
+    for parameters in [trusting("server.crt"), "sslmode=prefer".into()] {
+        let _store = connect(&parameters).await.unwrap();
+        server.until("bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'anabranch'");
+    }
+    for parameters in
+        [trusting("former.crt"), trusting("former.crt") + "&sslmode=prefer", "sslmode=require".into()]
+    {
+        let error = server.refusal(&parameters).await.to_string();
         assert!(error.contains("invalid peer certificate"), "{error}");
     }
 }

@@ -65,6 +65,14 @@ impl Store for FaultyStore {
         self.disturb(self.inner.count(principal)).await
     }
 
+    async fn bound(&self, principal: &str, limits: Count) -> Result<Count> {
+        self.disturb(self.inner.bound(principal, limits)).await
+    }
+
+    async fn probe(&self) -> Result<()> {
+        self.disturb(self.inner.probe()).await
+    }
+
     async fn renew(&self, id: ExecutionId) -> Result<()> {
         self.disturb(self.inner.renew(id)).await
     }
