@@ -54,6 +54,18 @@ fn replicas_on_postgres_are_exact_while_it_restarts() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL, which .ci/run installs"]
+fn replicas_on_postgres_are_exact_through_promotions_of_a_synchronous_standby() {
+    let (passed, report) = harness(
+        "--seed 5 --executions 150 --kills 2 --replicas 2 --store postgres --restarts 0 --failovers 2",
+    );
+    assert!(passed, "{report}");
+    assert_eq!(count(&report, "checked: executions"), 150, "{report}");
+    assert_eq!(count(&report, "fault: PostgreSQL failed over"), 2, "{report}");
+    assert!(count(&report, "fault: store error from the back end") > 0, "{report}");
+}
+
+#[test]
 fn a_broken_commit_rule_is_noticed() {
     for (sabotage, violation) in [
         ("drop-commits", "lost commit"),

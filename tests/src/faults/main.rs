@@ -54,6 +54,9 @@ struct Options {
     /// How many times to restart PostgreSQL, if that is the store
     #[arg(long, default_value_t = 5)]
     restarts: u32,
+    /// How many times to crash PostgreSQL and promote its synchronous standby
+    #[arg(long, default_value_t = 0)]
+    failovers: u32,
     /// Breaks the commit rule on purpose, so that the run must fail
     #[arg(long)]
     sabotage: Option<Sabotage>,

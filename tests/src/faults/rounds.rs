@@ -36,12 +36,16 @@ enum Blow {
     Kill,
     FullDisk,
     RestartDatabase,
+    FailOver,
 }
 
 /// Stops after the first round that breaks a promise.
 pub async fn run(options: &Options, tally: &Tally) -> Result<()> {
     let mut rng = Rng::with_seed(options.seed);
     let mut database = Database::start(options.store, rng.fork()).await?;
+    if options.failovers > 0 {
+        database.add_standby().await?;
+    }
     let (mut replicas, mut clients) = (Vec::new(), Vec::new());
     for _ in 0..options.replicas.get() {
         let replica = Replica::start(&database.location, options.sabotage, rng.fork(), tally.clone()).await?;
@@ -85,12 +89,13 @@ fn schedule(options: &Options, rng: &mut Rng) -> Vec<Strike> {
         }
         BackEnd::Postgres => repeat_n(Blow::RestartDatabase, options.restarts as usize),
     };
+    let failovers = repeat_n(Blow::FailOver, options.failovers as usize);
     let aim = |blow| Strike {
         at: rng.u32(..options.executions),
         replica: rng.usize(..options.replicas.get()),
         blow,
     };
-    let mut strikes: Vec<_> = kills.chain(on_the_store).map(aim).collect();
+    let mut strikes: Vec<_> = kills.chain(on_the_store).chain(failovers).map(aim).collect();
     strikes.sort_by_key(|strike| strike.at);
     strikes
 }
@@ -109,6 +114,7 @@ async fn strike(
             Blow::Kill => replicas[replica].kill_and_restart().await?,
             Blow::FullDisk => replicas[replica].fill_disk().await?,
             Blow::RestartDatabase => database.restart(tally).await?,
+            Blow::FailOver => database.fail_over(tally).await?,
         }
     }
     Ok(())
