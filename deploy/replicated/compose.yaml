@@ -9,6 +9,9 @@ x-replica: &replica
     # Only the replicas are on PostgreSQL's network, so there is no TLS on it.
     ANABRANCH_STORE: postgres://anabranch@postgres/anabranch?sslmode=disable
     PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for the database}
+    # nginx reads nothing from a replica while its client is not reading, so a ping would go unanswered and end
+    # the call. This matches nginx's send_timeout, and nginx looks for dead clients itself.
+    ANABRANCH_KEEPALIVE: 7200
   depends_on:
     postgres: { condition: service_healthy }
   networks: [default, store]
