@@ -45,7 +45,7 @@ pub(super) fn pool(url: &str) -> Result<(Pool, String)> {
     };
     let size = size.ok_or_else(|| unusable("pool_size must be from 1 to 10000"))?;
     let (name, tls) = (name(&config), tls(config.get_ssl_mode(), &extras)?);
-    let prepares = extras.prepared_statements.as_deref().map_or(Ok(false), str::parse);
+    let prepares = extras.prepared_statements.as_deref().map(str::parse).transpose();
     let prepares = prepares.map_err(|_| unusable("prepared_statements must be true or false"))?;
     let manager = Connector::new(config, MakeRustlsConnect::new(tls), prepares).map_err(unusable)?;
     Ok((Pool::builder(manager).max_size(size).build().map_err(unusable)?, name))

@@ -13,6 +13,7 @@ use tokio::net::lookup_host;
 use tokio::time::{Instant, timeout};
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, TargetSessionAttrs};
+use tokio_postgres::types::Type;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::failure::failure;
@@ -31,12 +32,22 @@ pub(super) struct Connector {
     /// The host to start with: the last that worked.
     first: AtomicUsize,
     dialer: ConfigConnectImpl<MakeRustlsConnect>,
-    /// Whether statements keep a name on their connection, which a pooler may give to another client.
+    /// What the URL says of [`Connection::prepares`].
+    prepares: Option<bool>,
+}
+
+pub(super) struct Connection {
+    pub(super) client: ClientWrapper,
+    /// Whether statements keep a name and a plan. Behind a pooler, the name could be another client's.
     pub(super) prepares: bool,
 }
 
 impl Connector {
-    pub(super) fn new(config: Config, tls: MakeRustlsConnect, prepares: bool) -> Result<Self, &'static str> {
+    pub(super) fn new(
+        config: Config,
+        tls: MakeRustlsConnect,
+        prepares: Option<bool>,
+    ) -> Result<Self, &'static str> {
         let (names, addresses) = (config.get_hosts().len(), config.get_hostaddrs().len());
         let hosts = names.max(addresses);
         if hosts == 0 {
@@ -49,7 +60,7 @@ impl Connector {
     }
 
     /// Tries each address of one host.
-    async fn connect(&self, host: usize) -> Result<ClientWrapper> {
+    async fn connect(&self, host: usize) -> Result<Connection> {
         let ports = self.config.get_ports();
         let port = ports.get(host).or(ports.first()).copied().unwrap_or(DEFAULT_PORT);
         let name = self.config.get_hosts().get(host);
@@ -65,12 +76,22 @@ impl Connector {
         let mut outcome = Err(Error::Unavailable("its host has no address".into()));
         for address in addresses {
             let config = narrowed(&self.config, name, address, port);
-            match self.in_time(self.dialer.connect(&config)).await.and_then(|done| done.map_err(failure)) {
-                Ok((client, task)) => return Ok(ClientWrapper::new(client, task)),
+            match self.in_time(self.log_in(&config)).await.flatten() {
+                Ok(connection) => return Ok(connection),
                 Err(error) => outcome = Err(error),
             }
         }
         outcome
+    }
+
+    async fn log_in(&self, config: &Config) -> Result<Connection> {
+        let (client, task) = self.dialer.connect(config).await.map_err(failure)?;
+        let client = ClientWrapper::new(client, task);
+        let prepares = match self.prepares {
+            Some(prepares) => prepares,
+            None => is_direct(&client, config).await?,
+        };
+        Ok(Connection { client, prepares })
     }
 
     async fn in_time<T>(&self, step: impl Future<Output = T>) -> Result<T> {
@@ -81,10 +102,10 @@ impl Connector {
 }
 
 impl Manager for Connector {
-    type Type = ClientWrapper;
+    type Type = Connection;
     type Error = Error;
 
-    async fn create(&self) -> Result<ClientWrapper> {
+    async fn create(&self) -> Result<Connection> {
         let (first, mut failures) = (self.first.load(Relaxed), Vec::new());
         for host in (first..self.hosts).chain(0..first) {
             let waiting = Waiting { connector: self, host, since: Instant::now() };
@@ -105,9 +126,18 @@ impl Manager for Connector {
         Err(Error::Unavailable(failures.join("; ")))
     }
 
-    async fn recycle(&self, connection: &mut ClientWrapper, _: &Metrics) -> RecycleResult<Error> {
-        if connection.is_closed() { Err(RecycleError::message("it is closed")) } else { Ok(()) }
+    async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {
+        if connection.client.is_closed() { Err(RecycleError::message("it is closed")) } else { Ok(()) }
     }
+}
+
+/// Whether the server's session began with our own start-up message. A pooler begins its sessions itself, and
+/// passes `application_name` on with a `SET`.
+async fn is_direct(client: &ClientWrapper, config: &Config) -> Result<bool> {
+    let sql =
+        "SELECT FROM pg_settings WHERE name = 'application_name' AND source = 'client' AND setting = $1";
+    let found = client.query_typed(sql, &[(&config.get_application_name(), Type::TEXT)]).await;
+    Ok(!found.map_err(failure)?.is_empty())
 }
 
 /// Passes over a slow host when it is dropped. A readiness probe gives up before `connect_timeout`, and would

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use deadpool::managed::{Object, PoolError};
+use deadpool_postgres::ClientWrapper;
 use tokio::time::timeout;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Row, SimpleQueryMessage};
@@ -100,7 +101,7 @@ impl Transaction {
                     PoolError::Backend(error) => error,
                     other => Error::Unavailable(other.to_string()),
                 })?;
-                let prepares = pool.manager().prepares;
+                let prepares = connection.prepares;
                 let db = Self { connection: Some(connection), prepares, ended: false.into() };
                 let replies = db.connection().simple_query(&lock.begin()).await.map_err(failure)?;
                 let is_demoted = replies.iter().rev().find_map(|reply| match reply {
@@ -161,8 +162,8 @@ impl Transaction {
         self.one(sql, params).await?.map_or(Ok(0), |row| unsigned(&row, 0))
     }
 
-    fn connection(&self) -> &Object<Connector> {
-        self.connection.as_ref().expect("only `drop` takes the connection")
+    fn connection(&self) -> &ClientWrapper {
+        &self.connection.as_ref().expect("only `drop` takes the connection").client
     }
 }
 

@@ -89,9 +89,18 @@ async fn replicas_share_the_connections_of_pgbouncer() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL, which .ci/run installs"]
-async fn statements_may_be_prepared_where_there_is_no_pooler() {
+async fn statements_are_prepared_where_there_is_no_pooler_unless_the_url_forbids_it() {
     let server = Server::start();
-    let url = format!("{}?prepared_statements=true", server.url);
-    let replicas = join_all((0..2).map(|_| Fixture::through(&url, &server))).await;
-    join_all((0..8).map(|_| fan_out(&replicas))).await;
+    let direct = Fixture::on(&server).await;
+    server.sql(
+        "CREATE TABLE seen (prepared boolean);
+         CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS
+             $$ BEGIN INSERT INTO seen SELECT count(*) > 0 FROM pg_prepared_statements; RETURN NULL; END $$;
+         CREATE TRIGGER look AFTER INSERT ON anabranch.executions EXECUTE FUNCTION look()",
+    );
+    let forbidden = Fixture::through(&format!("{}?prepared_statements=false", server.url), &server).await;
+    for (store, prepared) in [(direct, "t"), (forbidden, "f")] {
+        fan_out(&[store]).await;
+        assert_eq!(server.sql("SELECT bool_or(prepared) FROM seen; DELETE FROM seen"), prepared);
+    }
 }
