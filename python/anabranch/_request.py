@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TypeAlias, TypedDict
@@ -46,6 +47,8 @@ class Options(TypedDict, total=False):
     """Credentials for the function."""
     max_workers: int | None
     """Lowers the number of handler calls that run at once."""
+    deadline: float | None
+    """Lowers how many seconds each handler call may take."""
 
 
 class Request:
@@ -74,6 +77,11 @@ class Request:
             "max_workers": options.get("max_workers"),
             "secrets": self.secrets,
         }
+        # A server from before deadlines refuses the key.
+        if (deadline := options.get("deadline")) is not None:
+            if not 0 < deadline < math.inf:
+                raise ValueError("`deadline` is a number of seconds above zero")
+            self.call["deadline"] = deadline
 
 
 def _named(arguments: Arguments) -> list[tuple[str, object]]:

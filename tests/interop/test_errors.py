@@ -95,3 +95,12 @@ def test_a_state_past_the_limit_names_the_setting(start_server):
     with pytest.raises(pa.ArrowInvalid, match="max_state_bytes = 16"):
         execution.commit(0, pa.table({f"c{index}": [2**40] for index in range(20)}))
     assert execution.committed() == []
+
+
+def test_grpc_compression_is_refused_as_grpc_prescribes(server):
+    gzip = [("grpc.default_compression_algorithm", 2), ("grpc.use_local_subchannel_pool", 1)]
+    with (
+        flight.connect(server.listeners["flight"], generic_options=gzip) as client,
+        pytest.raises(pa.ArrowNotImplementedError, match="unsupported_compression"),
+    ):
+        list(client.do_action(("open", b'{"function": "echo"}' + b" " * 4096)))

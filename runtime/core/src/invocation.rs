@@ -1,6 +1,7 @@
 //! A call as the runtime serves it: all that its substreams share, but for the store.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_store::Error as StoreError;
 use tokio_util::sync::CancellationToken;
@@ -35,7 +36,7 @@ pub(crate) struct Invocation {
     /// Without its secrets.
     pub(crate) call: Call,
     pub(crate) entry: Arc<Entry>,
-    pub(crate) lane: Lane,
+    pub(crate) lane: Arc<Lane>,
     pub(crate) services: Arc<Services>,
     /// Stops all work on the call.
     pub(crate) cancel: CancellationToken,
@@ -54,10 +55,13 @@ impl Invocation {
         if call.request.max_workers == Some(0) {
             return Err(Error::invalid("max_workers must be at least 1"));
         }
+        if call.request.deadline == Some(Duration::ZERO) {
+            return Err(Error::invalid("a deadline must be above zero"));
+        }
         call.request.settings.iter().try_for_each(|(name, _)| services.registry.check_setting(name))?;
         let invocation = Self {
             id,
-            lane: Lane::new(entry.workers.clone(), call.request.max_workers, services.limits.call_deadline),
+            lane: Lane::new(entry.workers.clone(), call.request.max_workers, call.request.deadline),
             cancel: services.shutdown.child_token(),
             span: tracing::info_span!("execution", %id, function = entry.function().name()),
             services: services.clone(),

@@ -35,9 +35,9 @@ mod memory;
 mod meters;
 
 mod call;
+mod scheduler;
 
 mod function;
-mod scheduler;
 
 mod registry;
 

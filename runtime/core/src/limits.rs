@@ -17,7 +17,7 @@ const MIB: usize = 1 << 20;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Limits {
-    /// How long one handler call may take. Five minutes by default.
+    /// How long one handler call may take, unless its function or its caller says less. Five minutes by default.
     pub call_deadline: Duration,
     /// How often in a row a failed call is repeated from a snapshot. 3 by default.
     pub max_restarts: u32,

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::error::suggestion;
-use crate::scheduler::{Placement, Seats, Workers};
+use crate::scheduler::{Deadline, Placement, Seats, Workers};
 use crate::{Error, ErrorKind, Function, Param, Result};
 
 /// A name with its overloads, which are scheduled as one function.
@@ -12,17 +13,20 @@ pub(crate) struct Entry {
     pub(crate) overloads: Vec<Function>,
     pub(crate) workers: Arc<Workers>,
     // One for each phase, since a quick `process` says nothing about `finalize`.
-    pub(crate) binding: Placement,
-    pub(crate) processing: Placement,
+    pub(crate) binding: Arc<Placement>,
+    pub(crate) processing: Arc<Placement>,
     /// Plan and finalize.
-    pub(crate) whole_execution: Placement,
+    pub(crate) whole_execution: Arc<Placement>,
 }
 
 impl Entry {
-    fn new(overloads: Vec<Function>, seats: &Arc<Seats>) -> Self {
+    fn new(overloads: Vec<Function>, seats: &Arc<Seats>, deadline: Duration) -> Self {
         let blocking = overloads.iter().any(|function| function.is_blocking);
+        let own_deadline = overloads.iter().filter_map(|function| function.deadline).min();
+        let deadline =
+            Deadline::new(deadline, "call_deadline").lowered_to(own_deadline, "the function's deadline");
         Self {
-            workers: Workers::new(overloads[0].name(), overloads[0].max_workers()),
+            workers: Workers::new(overloads[0].name(), overloads[0].max_workers(), deadline),
             binding: Placement::new(seats, blocking),
             processing: Placement::new(seats, blocking),
             whole_execution: Placement::new(seats, blocking),
@@ -39,7 +43,7 @@ impl Entry {
 pub(crate) struct Registry(BTreeMap<String, Arc<Entry>>);
 
 impl Registry {
-    pub(crate) fn new(functions: Vec<Function>, seats: &Arc<Seats>) -> Result<Self> {
+    pub(crate) fn new(functions: Vec<Function>, seats: &Arc<Seats>, deadline: Duration) -> Result<Self> {
         let mut by_name = BTreeMap::<String, Vec<Function>>::new();
         for function in functions {
             let overloads = by_name.entry(function.name().to_owned()).or_default();
@@ -53,7 +57,7 @@ impl Registry {
         Ok(Self(
             by_name
                 .into_iter()
-                .map(|(name, overloads)| (name, Arc::new(Entry::new(overloads, seats))))
+                .map(|(name, overloads)| (name, Arc::new(Entry::new(overloads, seats, deadline))))
                 .collect(),
         ))
     }

@@ -1,6 +1,7 @@
 //! The runtime: registered functions, a store, and the tasks that run for them.
 
 use std::fmt;
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -127,7 +128,7 @@ impl Runtime {
         open
     }
 
-    /// The functions whose every worker is stuck in an overdue call, so that no call to them can run.
+    /// The functions that have a call which runs on past their deadline, or whose every worker is overdue.
     pub fn stuck_functions(&self) -> impl Iterator<Item = &str> {
         self.services()
             .registry
@@ -173,6 +174,7 @@ pub struct RuntimeBuilder {
     functions: Vec<Function>,
     store: Option<Arc<dyn Store>>,
     limits: Limits,
+    handler_threads: Option<NonZero<usize>>,
     rehearses_restarts: bool,
 }
 
@@ -203,6 +205,12 @@ impl RuntimeBuilder {
         Self { limits, ..self }
     }
 
+    /// Runs every handler on threads of the runtime's own, at most this many, so that none can hold up the threads or
+    /// the blocking pool of your service. Each call then costs a hop to another thread.
+    pub fn handler_threads(self, most: NonZero<usize>) -> Self {
+        Self { handler_threads: Some(most), ..self }
+    }
+
     pub(crate) fn rehearsing_restarts(self, rehearses_restarts: bool) -> Self {
         Self { rehearses_restarts, ..self }
     }
@@ -213,8 +221,8 @@ impl RuntimeBuilder {
             return Err(Error::invalid("execution_lease and call_deadline must be above zero"));
         }
         let tokio = tokio::runtime::Handle::try_current().map_err(Error::invalid)?;
-        let seats = Seats::of(&tokio);
-        let registry = Registry::new(self.functions, &seats)?;
+        let seats = Seats::of(&tokio, self.handler_threads)?;
+        let registry = Registry::new(self.functions, &seats, self.limits.call_deadline)?;
         let (stores, shutdown) = (Stores::new(self.store, &self.limits), CancellationToken::new());
         let lease = self.limits.execution_lease;
         let services = Services {

@@ -1,13 +1,17 @@
 //! Connections for every front end: listeners, TLS, the accept loop, principals, and the strand that a connection runs on.
 
 mod accept;
+mod http;
 mod listener;
+mod lobby;
 mod principal;
 mod strand;
 pub mod tls;
 
+pub use self::http::{serve_http, until_closed};
 pub use accept::{accepted, serve_each};
 pub use listener::{Io, Listener, Socket, sockets};
-pub use principal::{Authenticate, Peer, principal};
+pub use lobby::{Lobby, PATIENCE, Stranger};
+pub use principal::{Authenticate, Peer, principal, stranger};
 pub use strand::on_strand;
 pub use tls::ServerTls;

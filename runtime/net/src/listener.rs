@@ -4,20 +4,14 @@ use std::fmt;
 use std::future::ready;
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use futures::{Stream, StreamExt};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Peer, ServerTls, accepted};
-
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Past this, clients wait in the kernel's backlog.
-const MAX_HANDSHAKES: usize = 1024;
+use crate::{Lobby, PATIENCE, Peer, ServerTls, Stranger, accepted};
 
 /// A byte stream, with or without TLS.
 pub trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -29,7 +23,7 @@ pub type Socket = (Box<dyn Io>, Peer);
 
 /// A TCP listener, with or without TLS. A plain one is made [`From`] a [`TcpListener`].
 ///
-/// A client that has sent nothing after ten seconds is dropped.
+/// A client has ten seconds for its first authenticated request. Up to 1,024 wait like that, and then the oldest makes room.
 pub struct Listener {
     tcp: TcpListener,
     tls: Option<TlsAcceptor>,
@@ -56,29 +50,29 @@ impl Listener {
 /// A listener's connections as they become ready. Those that fail are logged and skipped.
 #[expect(clippy::disallowed_methods, reason = "the handle aborts the task")]
 pub fn sockets(Listener { tcp, tls }: Listener) -> impl Stream<Item = Socket> + Send {
-    accepted(move |cx| tcp.poll_accept(cx))
-        .map(move |tcp| AbortOnDropHandle::new(tokio::spawn(handshake(tls.clone(), tcp))))
-        .buffer_unordered(MAX_HANDSHAKES)
+    Lobby::default()
+        .receive(accepted(move |cx| tcp.poll_accept(cx)), PATIENCE)
+        .map(move |(tcp, stranger)| {
+            AbortOnDropHandle::new(tokio::spawn(handshake(tls.clone(), tcp, stranger)))
+        })
+        // The lobby bounds the handshakes.
+        .buffer_unordered(usize::MAX)
         .filter_map(|socket| ready(socket.ok().flatten()))
 }
 
-/// Waits for the client's first byte too. No keep-alive would find a client that never speaks, and it would hold up
-/// a drain.
-async fn handshake(tls: Option<TlsAcceptor>, tcp: TcpStream) -> Option<Socket> {
-    let peer = tcp.set_nodelay(true).and_then(|()| tcp.peer_addr()).ok()?;
-    let greeted = async {
-        let Some(tls) = tls else {
-            return tcp.peek(&mut [0]).await.map(|_| (Box::new(tcp) as _, Peer::default()));
-        };
-        let mut stream = tls.accept(tcp).await?;
-        stream.fill_buf().await?;
-        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let peer = Peer::showing(certificate.map(|der| &der[..]));
-        Ok((Box::new(stream) as _, peer))
+async fn handshake(tls: Option<TlsAcceptor>, tcp: TcpStream, stranger: Stranger) -> Option<Socket> {
+    let address = tcp.set_nodelay(true).and_then(|()| tcp.peer_addr()).ok()?;
+    let Some(tls) = tls else { return Some((Box::new(tcp), Peer::showing(None, stranger))) };
+    let secured = tokio::select! {
+        secured = tls.accept(tcp) => secured,
+        () = stranger.turned_away() => Err(io::ErrorKind::TimedOut.into()),
     };
-    let greeted = timeout(HANDSHAKE_TIMEOUT, greeted).await.unwrap_or_else(|late| Err(late.into()));
     // Not a warning, because port scans and TCP probes end this way.
-    greeted.inspect_err(|error| tracing::debug!(%peer, %error, "a connection never began")).ok()
+    let stream =
+        secured.inspect_err(|error| tracing::debug!(%address, %error, "a connection never began")).ok()?;
+    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+    let peer = Peer::showing(certificate.map(|der| &der[..]), stranger);
+    Some((Box::new(stream), peer))
 }
 
 impl fmt::Debug for Listener {

@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, Reply, Result};
+use anabranch_net::Stranger;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
@@ -22,13 +23,14 @@ const HEARTBEAT: Duration = Duration::from_millis(100);
 pub(crate) struct Connection<S> {
     responder: Responder,
     socket: BufReader<S>,
+    stranger: Stranger,
     /// The last request, if it changed an aggregate's groups.
     last_change: Option<Request>,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
-    pub(crate) fn new(responder: Responder, socket: S) -> Self {
-        Self { responder, socket: BufReader::with_capacity(READ_BUFFER, socket), last_change: None }
+    pub(crate) fn new(responder: Responder, socket: S, stranger: Stranger) -> Self {
+        Self { responder, socket: BufReader::with_capacity(READ_BUFFER, socket), stranger, last_change: None }
     }
 
     /// Serves calls until the client closes, or until `shutdown` completes between two of them.
@@ -66,6 +68,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 Ok(None) => continue,
                 Err(error) => return self.close_with(&error).await,
             };
+            self.stranger.admit();
             let is_init = Request::method_of(&frame) == Some("init");
             let outcome = match Request::parse(&frame, self.responder.service.max_message_bytes) {
                 Ok(request) if is_init => {

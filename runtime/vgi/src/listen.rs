@@ -2,8 +2,7 @@
 
 use std::io;
 
-use anabranch_net::{accepted, serve_each};
-use axum::serve::ListenerExt;
+use anabranch_net::{Lobby, Stranger, accepted, serve_each, serve_http};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio_util::sync::CancellationToken;
 
@@ -21,15 +20,30 @@ impl VgiService {
 
     /// The same for TCP. If this process dies, its connections are reset, which clients report as an error.
     pub async fn serve_tcp(&self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
-        let serve = |socket, draining| self.clone().serve_resetting(socket, draining);
-        serve_each(accepted(move |cx| listener.poll_accept(cx)), serve, None, shutdown).await;
+        // There is no token here, so any whole request admits a connection. Some clients connect long before their first.
+        let patience = self.0.runtime.limits().input_timeout;
+        let sockets = Lobby::default().receive(accepted(move |cx| listener.poll_accept(cx)), patience);
+        serve_each(
+            sockets,
+            |socket, draining| self.clone().serve_resetting(socket, draining),
+            None,
+            shutdown,
+        )
+        .await;
     }
 
-    async fn serve_resetting(self, mut socket: TcpStream, draining: CancellationToken) -> io::Result<()> {
+    async fn serve_resetting(
+        self,
+        (mut socket, stranger): (TcpStream, Stranger),
+        draining: CancellationToken,
+    ) -> io::Result<()> {
         socket.set_nodelay(true)?;
         // DuckDB takes a plain close for the end of the data, so a crash must reset the connection.
         socket.set_zero_linger()?;
-        let served = self.serve_connection(&mut socket, draining.cancelled()).await;
+        let served = tokio::select! {
+            served = self.connection(&mut socket, stranger.clone()).serve(draining.cancelled()) => served,
+            () = stranger.turned_away() => return Err(io::ErrorKind::TimedOut.into()),
+        };
         // A reset would also discard our last words.
         #[expect(deprecated, reason = "only a linger above zero blocks")]
         served.and(socket.set_linger(None))
@@ -41,8 +55,7 @@ impl VgiService {
         listener: TcpListener,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> io::Result<()> {
-        // This fails only for a socket that has already closed.
-        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-        axum::serve(listener, self.router()).with_graceful_shutdown(shutdown).await
+        serve_http(listener.into(), self.router(), shutdown).await;
+        Ok(())
     }
 }

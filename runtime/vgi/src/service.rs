@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anabranch_core::front_end::{Sessions, TableSession, sessions};
 use anabranch_core::{ExecutionId, Result, Runtime};
-use anabranch_net::Authenticate;
+use anabranch_net::{Authenticate, Stranger};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::connection::Connection;
@@ -58,9 +58,15 @@ impl VgiService {
         socket: impl AsyncRead + AsyncWrite + Unpin,
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
-        Connection::new(Responder { service: self.0.clone(), principal: String::new() }, socket)
-            .serve(shutdown)
-            .await
+        self.connection(socket, Stranger::default()).serve(shutdown).await
+    }
+
+    pub(crate) fn connection<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        socket: S,
+        stranger: Stranger,
+    ) -> Connection<S> {
+        Connection::new(Responder { service: self.0.clone(), principal: String::new() }, socket, stranger)
     }
 }
 

@@ -18,7 +18,7 @@ use crate::batch::{LEAST_WEIGHT, OUTPUT_ALLOWANCE};
 use crate::invocation::Invocation;
 use crate::limits::timed_out;
 use crate::memory::Charge;
-use crate::scheduler::spawn_nearby;
+use crate::scheduler::{Alarm, spawn_nearby};
 use crate::{Error, Reply, Result, Rows};
 
 /// The output of a substream or of a finalize.
@@ -43,7 +43,8 @@ impl Replies {
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let (sender, queue) = mpsc::channel(OUTPUT_ALLOWANCE / LEAST_WEIGHT);
+        // The one more is room for an alarm.
+        let (sender, queue) = mpsc::channel(OUTPUT_ALLOWANCE / LEAST_WEIGHT + 1);
         let unread =
             Arc::new(Unread { queue: Mutex::new(queue), allowance: Semaphore::new(OUTPUT_ALLOWANCE) });
         let cancel = invocation.cancel.child_token();
@@ -78,7 +79,12 @@ impl Stream for Replies {
     type Item = Result<Reply>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Reply>>> {
-        if let Some(queued) = ready!(self.unread.queue.lock().poll_recv(cx)) {
+        if self.outcome.is_none() {
+            return Poll::Ready(None);
+        }
+        let next = ready!(self.unread.queue.lock().poll_recv(cx));
+        if let Some(queued) = next {
+            let queued = queued.inspect_err(|_| self.outcome = None)?;
             self.unread.allowance.add_permits(queued.share);
             return Poll::Ready(Some(Ok(queued.reply)));
         }
@@ -105,7 +111,7 @@ impl fmt::Debug for Replies {
 
 struct Unread {
     /// Shared, so that the actor can free what a stalled reader has left there.
-    queue: Mutex<mpsc::Receiver<Box<Queued>>>,
+    queue: Mutex<mpsc::Receiver<Result<Box<Queued>>>>,
     allowance: Semaphore,
 }
 
@@ -119,7 +125,7 @@ struct Queued {
 /// The actor's end of [`Replies`].
 #[derive(Clone)]
 pub(crate) struct Outbox {
-    sender: mpsc::Sender<Box<Queued>>,
+    sender: mpsc::Sender<Result<Box<Queued>>>,
     unread: Arc<Unread>,
     invocation: Arc<Invocation>,
     cancel: CancellationToken,
@@ -129,6 +135,19 @@ impl Outbox {
     /// Completes once the replies are dropped, or the whole call is cancelled.
     pub(crate) fn cancelled(&self) -> WaitForCancellationFuture<'_> {
         self.cancel.cancelled()
+    }
+
+    /// Ends the replies with an error, after those that were sent, without the help of the actor's task.
+    pub(crate) fn alarm(&self, substream: Option<u64>) -> Arc<Alarm> {
+        let (sender, invocation, cancel) =
+            (self.sender.downgrade(), self.invocation.clone(), self.cancel.clone());
+        let fail = move |error, phase| {
+            let error = invocation.locate(error, substream, phase);
+            // This fails only if the reader has gone, or has an error coming already.
+            let _ = sender.upgrade().map(|sender| sender.try_send(Err(error)));
+            cancel.cancel();
+        };
+        Arc::new(Alarm { cancel: self.cancel.clone(), fail: Box::new(fail) })
     }
 
     /// Does `work`, unless a cancellation overtakes it.
@@ -148,14 +167,14 @@ impl Outbox {
         let share = if is_rationed { OUTPUT_ALLOWANCE } else { weight.min(OUTPUT_ALLOWANCE) };
         let queued = Box::new(Queued { reply, share, _memory: memory.used.charge(weight) });
         self.wait_for_room(share).await?;
-        self.sender.try_send(queued).map_err(|_| Error::reader_gone())
+        self.sender.try_send(Ok(queued)).map_err(|_| Error::reader_gone())
     }
 
     async fn wait_for_room(&self, share: usize) -> Result<()> {
         let limit = self.invocation.limits().stall_timeout;
         let Ok(room) = timeout(limit, self.unread.allowance.acquire_many(share as u32)).await else {
             let mut queue = self.unread.queue.lock();
-            while let Ok(unread) = queue.try_recv() {
+            while let Ok(Ok(unread)) = queue.try_recv() {
                 self.unread.allowance.add_permits(unread.share);
             }
             return Err(timed_out("stalled", "the output was not read", "stall_timeout", limit));

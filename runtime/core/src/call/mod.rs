@@ -6,6 +6,7 @@ mod secret;
 mod stored;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_filter::Filter;
 
@@ -118,6 +119,11 @@ impl Call {
     /// Lowers the number of handler calls that this execution runs at once.
     pub fn max_workers(self, limit: usize) -> Self {
         self.edit(|request| request.max_workers = Some(limit))
+    }
+
+    /// Lowers how long each handler call may take. It cannot raise the function's deadline, or the runtime's.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        self.edit(|request| request.deadline = Some(deadline))
     }
 
     /// Chooses how pages are delivered.

@@ -1,6 +1,7 @@
 //! The part of a call that a durable execution stores: all of it but the secrets.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_filter::Filter;
 use arrow::datatypes::Schema;
@@ -28,6 +29,7 @@ pub struct Request {
     pub parent_row: bool,
     pub max_workers: Option<usize>,
     pub paging: Paging,
+    pub deadline: Option<Duration>,
 }
 
 /// The output columns that a caller wants, in its order.

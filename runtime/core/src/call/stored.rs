@@ -4,6 +4,7 @@
 //! A request that has more to say becomes a further variant of [`Stored`].
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_filter::Filter;
 use bytes::Bytes;
@@ -15,6 +16,7 @@ use crate::{Error, Result, Value, batch};
 #[derive(Serialize, Deserialize)]
 enum Stored {
     V1(RequestV1),
+    WithDeadline(RequestV1, Duration),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,14 +52,21 @@ enum PagingV1 {
 
 impl Request {
     pub(crate) fn encode(&self) -> Result<Bytes> {
-        let stored = postcard::to_stdvec(&Stored::V1(RequestV1::new(self.clone())?));
+        let request = RequestV1::new(self.clone())?;
+        let stored = postcard::to_stdvec(&match self.deadline {
+            None => Stored::V1(request),
+            Some(deadline) => Stored::WithDeadline(request, deadline),
+        });
         stored.map(Bytes::from).map_err(|error| Error::invalid(format!("the call cannot be stored: {error}")))
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Arc<Self>> {
-        let Stored::V1(request) =
-            postcard::from_bytes(bytes).map_err(|error| Error::unreadable("call", error))?;
-        request.into_request().map(Arc::new)
+        let (request, deadline) =
+            match postcard::from_bytes(bytes).map_err(|error| Error::unreadable("call", error))? {
+                Stored::V1(request) => (request, None),
+                Stored::WithDeadline(request, deadline) => (request, Some(deadline)),
+            };
+        Ok(Arc::new(Self { deadline, ..request.into_request()? }))
     }
 }
 
@@ -126,6 +135,7 @@ impl RequestV1 {
                 PagingV1::OnRequest => Paging::OnRequest,
                 PagingV1::Joined => Paging::Joined,
             },
+            deadline: None,
         })
     }
 }
@@ -146,6 +156,13 @@ mod tests {
             \x01\0\0\0\0\0\0\0\x40\x01\x02\x01\x01u\x01v\x01\x01c\x01p\0\x01\x01\x03\x02";
         assert_eq!(call.request.encode().unwrap(), bytes[..]);
         assert_eq!(format!("{:?}", Request::decode(bytes).unwrap()), format!("{:?}", call.request));
+    }
+
+    #[test]
+    fn the_layout_with_a_deadline_stays() {
+        let (deadline, bytes) = (Duration::new(3, 5), b"\x01\x01f\0\0\0\0\0\0\0\0\0\0\0\0\x03\x05");
+        assert_eq!(Call::new("f").deadline(deadline).request.encode().unwrap(), bytes[..]);
+        assert_eq!(Request::decode(bytes).unwrap().deadline, Some(deadline));
     }
 
     #[test]

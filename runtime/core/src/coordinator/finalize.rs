@@ -16,6 +16,7 @@ use crate::error::Phase;
 use crate::function::{Commits, Logs, Scope};
 use crate::handler::Binding;
 use crate::invocation::Invocation;
+use crate::scheduler::Timer;
 use crate::supervisor::{bind, with_restarts};
 use crate::{Batches, Error, ErrorKind, ExecutionId, Reply, Result};
 
@@ -105,7 +106,8 @@ impl Finalizer {
             }
             (Start::BindWith(_), None) => (Binding::without_input(&invocation)?, None),
         };
-        let mut scope = Scope { logs: logs.clone(), ..binding.scope(None) };
+        let mut scope =
+            Scope { logs: logs.clone(), ..binding.scope(None, &Timer::new(&invocation.lane, None)) };
         scope.steering.filters = latest_filters.unwrap_or(scope.steering.filters);
         let (store, id) = (self.store.clone(), invocation.id);
         let commits = Arc::new(move || read_commits(store.clone(), id, substreams).boxed());
@@ -179,11 +181,15 @@ impl Drain {
     }
 
     async fn pull(&self, mut output: Batches) -> Result<Option<(RecordBatch, Batches)>> {
-        let Invocation { lane, entry, span, .. } = &*self.invocation;
+        let Invocation { entry, span, .. } = &*self.invocation;
         loop {
             let span = tracing::debug_span!(parent: span, "call", phase = "finalize");
             let call = async move { Ok((output.try_next().await?, output)) }.instrument(span);
-            let (Some(batch), rest) = lane.run(&entry.whole_execution, call).await? else { return Ok(None) };
+            let (Some(batch), rest) =
+                self.scope.timer.run(&entry.whole_execution, Phase::Finalize, call).await?
+            else {
+                return Ok(None);
+            };
             let batch = self.binding.shape.emit(batch.into(), 0, &self.scope.steering.filters)?.batch;
             if batch.num_rows() > 0 {
                 self.invocation.meters().output.count(&batch);

@@ -30,6 +30,7 @@ impl Owner {
             Self::Call => None,
         };
         Replies::spawn(&invocation, schema, |outbox| {
+            substream.supervisor.alarm = Some(outbox.alarm(substream.supervisor.substream));
             let life = async move {
                 let _running = running;
                 let exit = actor::run(&mut substream, &mut mailbox, &outbox).await;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anabranch_filter::Predicates;
 use arrow::array::{ArrayRef, RecordBatch};
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 use super::log::Logs;
 use crate::batch::find_column;
 use crate::call::{Request, Secrets};
+use crate::scheduler::Timer;
 use crate::{
     At, CopyFile, Error, ErrorKind, Level, OrderBy, Result, Sample, Secret, SecretLookup, Validators,
 };
@@ -63,6 +65,7 @@ pub(crate) struct Scope {
     pub(crate) substream: Option<u64>,
     pub(crate) steering: Steering,
     pub(crate) logs: Logs,
+    pub(crate) timer: Arc<Timer>,
 }
 
 /// The part of a scope that can change from call to call.
@@ -216,6 +219,19 @@ impl<A> Context<A> {
     /// What the client knows of its cached answer to this input, or to this scan at its first call.
     pub fn validators(&self) -> Option<&Validators> {
         self.scope.steering.validators.as_deref()
+    }
+
+    /// When this call will have missed its deadline.
+    pub fn deadline(&self) -> Instant {
+        self.scope.timer.deadline()
+    }
+
+    /// Whether this call's outcome is no longer wanted, because its deadline has passed or its caller has gone.
+    ///
+    /// The runtime drops such a call at its next `.await`, but cannot stop a thread. So a long loop should ask, and
+    /// return any error.
+    pub fn is_cancelled(&self) -> bool {
+        self.scope.timer.is_cancelled()
     }
 
     /// Sends a message to the caller with this call's output, so a call that fails sends none.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::DataType;
 
@@ -82,6 +83,7 @@ pub struct Function {
     pub(super) fault: Option<&'static str>,
     max_workers: Option<usize>,
     input_rows_per_call: Option<usize>,
+    pub(crate) deadline: Option<Duration>,
     has_effects: bool,
     pub(crate) state_version: u32,
     pub(crate) is_deterministic: bool,
@@ -105,6 +107,7 @@ impl Function {
             fault: None,
             max_workers: None,
             input_rows_per_call: None,
+            deadline: None,
             has_effects: false,
             state_version: 0,
             is_deterministic: false,
@@ -130,6 +133,12 @@ impl Function {
         Self { input_rows_per_call: Some(rows), ..self }
     }
 
+    /// Lowers how long each of its handler calls may take, below the runtime's [limit](crate::Limits::call_deadline).
+    /// Overloads share the shortest.
+    pub fn with_deadline(self, deadline: Duration) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+
     /// Numbers the layout of its state, from 0. Raise it whenever the state's type changes: an execution that
     /// was opened under another version is then refused, and not misread.
     pub fn with_state_version(self, state_version: u32) -> Self {
@@ -149,8 +158,7 @@ impl Function {
     }
 
     /// Declares that it may block its thread, so that it never runs on one that serves other work. Without
-    /// this, it runs there for as long as its calls have proved to be quick, and a call that blocks there is
-    /// found to have missed its deadline only once it returns.
+    /// this, it runs there for as long as its calls have proved to be quick.
     pub fn with_blocking_calls(self) -> Self {
         Self { is_blocking: true, ..self }
     }

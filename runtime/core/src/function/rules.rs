@@ -13,6 +13,7 @@ impl Function {
         let rules = [
             (self.name().is_empty(), "it has no name"),
             (self.max_workers() == Some(0), "max_workers must be at least 1"),
+            (self.deadline.is_some_and(|deadline| deadline.is_zero()), "a deadline must be above zero"),
             (self.input_rows_per_call() == Some(0), "input_rows_per_call must be at least 1"),
             (
                 self.input_rows_per_call().is_some() && kind != Kind::RowTransform,

@@ -19,9 +19,11 @@ pub(crate) use self::resolve::check_constants;
 use self::resolve::{Resolved, resolve};
 use crate::batch::find_column;
 use crate::call::{Request, Secrets};
+use crate::error::Phase;
 use crate::function::kernel::Bound;
 use crate::function::{BindNotes, Environment, Scope, Steering};
 use crate::invocation::Invocation;
+use crate::scheduler::Timer;
 use crate::{Error, Function, Result};
 
 pub(crate) struct Binding {
@@ -69,7 +71,8 @@ impl Binding {
         });
         let bind = function.definition.clone().bind(supplied, environment.clone());
         let span = tracing::debug_span!(parent: span, "call", phase = "bind");
-        let (schema, bound) = lane.run_at_once(&entry.binding, bind.instrument(span), &[]).await?;
+        let (schema, bound) =
+            Timer::new(lane, None).run(&entry.binding, Phase::Bind, bind.instrument(span)).await?;
         check_copy_schema(request, &schema)?;
 
         // Sharing the schema lets batches that pass through be recognised by a pointer.
@@ -92,7 +95,7 @@ impl Binding {
         self.bound.as_deref().ok_or_else(|| Error::invalid_input("a batch arrived without a schema"))
     }
 
-    pub(crate) fn scope(&self, substream: Option<u64>) -> Scope {
+    pub(crate) fn scope(&self, substream: Option<u64>, timer: &Arc<Timer>) -> Scope {
         Scope {
             environment: self.environment.clone(),
             output_schema: self.shape.bound_schema().clone(),
@@ -100,13 +103,15 @@ impl Binding {
             substream,
             steering: Steering { filters: predicates(self.filters.as_ref()), validators: None },
             logs: Default::default(),
+            timer: timer.clone(),
         }
     }
 
     pub(crate) async fn plan(&self, invocation: &Invocation) -> Result<Vec<Bytes>> {
         let span = tracing::debug_span!(parent: &invocation.span, "call", phase = "plan");
-        let plan = self.bound()?.plan(self.scope(None)).instrument(span);
-        invocation.lane.run(&invocation.entry.whole_execution, plan).await
+        let timer = Timer::new(&invocation.lane, None);
+        let plan = self.bound()?.plan(self.scope(None, &timer)).instrument(span);
+        timer.run(&invocation.entry.whole_execution, Phase::Plan, plan).await
     }
 }
 

@@ -5,10 +5,11 @@
 
 mod executor;
 mod placement;
+mod timer;
 mod watchdog;
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -17,10 +18,15 @@ use tokio::time::timeout;
 
 pub use self::executor::{Executor, on_executor, spawn_nearby};
 pub(crate) use self::placement::{Placement, Seats};
+pub(crate) use self::timer::{Alarm, Deadline, Timer};
 pub(crate) use self::watchdog::Watchdog;
+use crate::error::Phase;
 use crate::memory::{Charge, Gauge};
 use crate::meters::Meters;
 use crate::{Error, ErrorKind, Result};
+
+/// Each stuck call keeps a thread. Past this many a function gets no more, so that it cannot take all of the pool.
+const MOST_STUCK: usize = 64;
 
 /// A number of calls at once, and a permit for each.
 type Limit = (usize, Arc<Semaphore>);
@@ -28,24 +34,43 @@ type Limit = (usize, Arc<Semaphore>);
 /// One function's workers, which all of its executions share.
 pub(crate) struct Workers {
     limit: Option<Limit>,
+    deadline: Deadline,
     pub(crate) meters: Meters,
     pub(crate) running: Gauge,
     /// Calls that still hold a thread and a permit, although nobody waits for them any more.
     pub(crate) overdue: Gauge,
+    /// When each of those started, and each such bind.
+    overdue_since: parking_lot::Mutex<Vec<Weak<Instant>>>,
 }
 
+/// Counts a call as overdue, until it is dropped.
+type Overdue = (Arc<Instant>, Option<[Charge; 2]>);
+
 impl Workers {
-    pub(crate) fn new(name: &str, limit: Option<usize>) -> Arc<Self> {
+    pub(crate) fn new(name: &str, limit: Option<usize>, deadline: Deadline) -> Arc<Self> {
+        let (running, overdue, overdue_since) = Default::default();
         Arc::new(Self {
             limit: limit.map(permits),
+            deadline,
             meters: Meters::new(name),
-            running: Gauge::default(),
-            overdue: Gauge::default(),
+            running,
+            overdue,
+            overdue_since,
         })
     }
 
     pub(crate) fn are_stuck(&self) -> bool {
-        all_overdue(&self.limit, &self.overdue)
+        all_overdue(&self.limit, &self.overdue) || self.stuck_calls() > 0
+    }
+
+    /// A caller's own deadline does not count here, or any caller could make the server look ill.
+    fn stuck_calls(&self) -> usize {
+        let since = self.overdue_since.lock();
+        since
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|started| started.elapsed() >= self.deadline.length)
+            .count()
     }
 }
 
@@ -65,20 +90,20 @@ pub(crate) struct Lane {
     /// Lets one call of this execution at a time into the workers' queue, which is first come, first served.
     /// Executions are therefore served alike, however many calls each has waiting.
     gate: Mutex<()>,
-    deadline: Duration,
+    deadline: Deadline,
 }
 
 type Permit = (Option<OwnedSemaphorePermit>, Option<OwnedSemaphorePermit>, Charge);
 
 impl Lane {
-    pub(crate) fn new(workers: Arc<Workers>, own_limit: Option<usize>, deadline: Duration) -> Self {
-        Self {
-            workers,
-            own_limit: own_limit.map(permits),
-            overdue: Gauge::default(),
-            gate: Mutex::new(()),
-            deadline,
-        }
+    pub(crate) fn new(
+        workers: Arc<Workers>,
+        own_limit: Option<usize>,
+        own_deadline: Option<Duration>,
+    ) -> Arc<Self> {
+        let deadline = workers.deadline.lowered_to(own_deadline, "the caller's deadline");
+        let (own_limit, overdue, gate) = (own_limit.map(permits), Gauge::default(), Mutex::new(()));
+        Arc::new(Self { workers, own_limit, overdue, gate, deadline })
     }
 
     /// How many of this execution's calls can run at once.
@@ -86,46 +111,17 @@ impl Lane {
         self.workers.limit.iter().chain(&self.own_limit).map(|(limit, _)| *limit).min()
     }
 
-    /// Runs a handler call once it has a permit. A panic or a missed deadline comes back as an error.
-    pub(crate) async fn run<T, F>(&self, placement: &Placement, call: F) -> Result<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        let permit = self.acquire().await?;
-        // The call owns its permit, so one that outlives its deadline on another thread still counts.
-        let call = async move {
-            let _permit = permit;
-            call.await
-        };
-        let started = Instant::now();
-        let outcome = self.run_at_once(placement, call, &[&self.workers.overdue, &self.overdue]).await;
-        self.workers.meters.called(started.elapsed());
-        outcome
-    }
-
-    /// The same without a permit. A bind takes none, or planning a query would wait for other queries' work.
-    pub(crate) async fn run_at_once<T: Send + 'static>(
-        &self,
-        placement: &Placement,
-        call: impl Future<Output = Result<T>> + Send + 'static,
-        overdue: &[&Gauge],
-    ) -> Result<T> {
-        let call = AssertUnwindSafe(call).catch_unwind();
-        match timeout(self.deadline, placement.run(call, overdue)).await {
-            Ok(Ok((outcome, busy))) if busy <= self.deadline => {
-                outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
-            }
-            Ok(Err(error)) => Err(error),
-            // No timer can interrupt a call that runs in place, so such a call is found to be late afterwards.
-            Ok(Ok(_)) | Err(_) => {
-                let message = format!("the call took longer than call_deadline = {:?}", self.deadline);
-                Err(Error::new(ErrorKind::DeadlineExceeded, "deadline_exceeded", message))
-            }
-        }
+    fn overdue(&self, started: Instant, phase: Phase) -> Overdue {
+        let (started, mut since) = (Arc::new(started), self.workers.overdue_since.lock());
+        since.retain(|earlier| earlier.strong_count() > 0);
+        since.push(Arc::downgrade(&started));
+        (started, (phase != Phase::Bind).then(|| [self.workers.overdue.charge(1), self.overdue.charge(1)]))
     }
 
     async fn acquire(&self) -> Result<Permit> {
+        if self.workers.overdue.get() >= MOST_STUCK && self.workers.stuck_calls() >= MOST_STUCK {
+            return Err(workers_stuck());
+        }
         let try_take = |limit: &Option<Limit>| {
             limit.as_ref().map(|(_, permits)| permits.clone().try_acquire_owned()).transpose()
         };
@@ -151,14 +147,54 @@ impl Lane {
             (own, take(&self.workers.limit).await)
         });
         loop {
-            match timeout(self.deadline, &mut waiting).await {
+            match timeout(self.workers.deadline.length, &mut waiting).await {
                 Ok(permits) => return Ok(permits),
-                Err(_) if self.workers.are_stuck() || all_overdue(&self.own_limit, &self.overdue) => {
-                    let message = "every worker that the call may use is stuck in a handler call that is past its deadline";
-                    return Err(Error::new(ErrorKind::Unavailable, "workers_stuck", message));
+                Err(_)
+                    if all_overdue(&self.workers.limit, &self.workers.overdue)
+                        || all_overdue(&self.own_limit, &self.overdue) =>
+                {
+                    return Err(workers_stuck());
                 }
                 Err(_) => {}
             }
         }
+    }
+}
+
+fn workers_stuck() -> Error {
+    let message = "every worker that the call may use is stuck in a handler call that is past its deadline";
+    Error::new(ErrorKind::Unavailable, "workers_stuck", message)
+}
+
+impl Timer {
+    /// Runs a handler call once it has a permit. A panic or a missed deadline comes back as an error.
+    ///
+    /// A bind takes no permit, or planning a query would wait for other queries' work.
+    pub(crate) async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        placement: &Arc<Placement>,
+        phase: Phase,
+        call: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let Lane { workers, deadline, .. } = &*self.lane;
+        let permit = if phase == Phase::Bind { None } else { Some(self.lane.acquire().await?) };
+        // The call owns its permit, so one that outlives its deadline on another thread still counts.
+        let call = AssertUnwindSafe(async move {
+            let _permit = permit;
+            call.await
+        });
+        let started = Instant::now();
+        let waiting = self.start(phase, started);
+        let outcome = timeout(deadline.length, placement.run(self, call.catch_unwind())).await;
+        if phase != Phase::Bind {
+            workers.meters.called(started.elapsed());
+        }
+        // A call that ran in place can return after its deadline, before any timer has been looked at.
+        let outcome = match outcome.map_err(|_| deadline.missed())?? {
+            (_, busy) if busy > deadline.length => return Err(deadline.missed()),
+            (outcome, _) => outcome,
+        };
+        waiting.finish();
+        outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
     }
 }

@@ -4,16 +4,19 @@
 //! are slow, so a function starts on the blocking pool, and runs in place only while its calls prove quick.
 
 use std::future::poll_fn;
+use std::num::NonZero;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use tokio::runtime::Handle;
-use tokio::sync::Notify;
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::{Notify, oneshot};
 
+use super::{Timer, spawn_nearby};
 use crate::memory::{Charge, Gauge};
 use crate::{Error, Result};
 
@@ -33,22 +36,51 @@ pub(crate) struct Seats {
     epoch: Instant,
     /// When a seat was last taken while all were free, in microseconds since `epoch`.
     all_free_at: AtomicU64,
+    /// Of the handlers that have run in place.
+    timers: Mutex<Vec<Weak<Timer>>>,
+    own_threads: OwnThreads,
 }
 
 impl Seats {
-    pub(crate) fn of(tokio: &Handle) -> Arc<Self> {
+    pub(crate) fn of(tokio: &Handle, own_threads: Option<NonZero<usize>>) -> Result<Arc<Self>> {
         let count = tokio.metrics().num_workers();
-        Arc::new(Self {
+        let own = |most: NonZero<usize>| {
+            Builder::new_current_thread()
+                .thread_name("anabranch-handler")
+                .max_blocking_threads(most.get())
+                .build()
+        };
+        Ok(Arc::new(Self {
             taken: Gauge::default(),
             count,
             lends_the_last: count <= thread::available_parallelism().map_or(1, usize::from),
             epoch: Instant::now(),
             all_free_at: AtomicU64::new(0),
-        })
+            timers: Mutex::default(),
+            own_threads: OwnThreads(own_threads.map(own).transpose()?),
+        }))
     }
 
-    pub(super) fn any_taken(&self) -> bool {
-        self.taken.get() > 0
+    /// Sounds the alarm of each call that has kept its seat past its deadline, and says whether any seat is taken.
+    pub(super) fn look(&self) -> bool {
+        let any_taken = self.taken.get() > 0;
+        if any_taken {
+            let (timers, now) =
+                (Vec::from_iter(self.timers.lock().iter().filter_map(Weak::upgrade)), Instant::now());
+            timers.iter().for_each(|timer| timer.sound_if_late(now));
+        }
+        any_taken
+    }
+
+    fn watch(&self, timer: &Arc<Timer>) {
+        let mut timers = self.timers.lock();
+        // Pruned only when full, and then given room to double, so that the cost for each timer is constant.
+        if timers.len() == timers.capacity() {
+            timers.retain(|timer| timer.strong_count() > 0);
+            let live = timers.len();
+            timers.reserve(live);
+        }
+        timers.push(Arc::downgrade(timer));
     }
 
     fn take(&self, now: Instant) -> Option<Charge> {
@@ -72,48 +104,86 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
-    pub(crate) fn new(seats: &Arc<Seats>, always_blocking: bool) -> Self {
-        Self { seats: seats.clone(), always_blocking, quick_calls: AtomicU32::new(0) }
+    pub(crate) fn new(seats: &Arc<Seats>, always_blocking: bool) -> Arc<Self> {
+        let always_blocking = always_blocking || seats.own_threads.0.is_some();
+        Arc::new(Self { seats: seats.clone(), always_blocking, quick_calls: AtomicU32::new(0) })
     }
 
-    /// Runs `call`, and says for how long it kept an async thread. If this future is dropped while another
-    /// thread is inside the call, each of `overdue` counts it until that thread comes out.
-    pub(super) async fn run<F>(&self, call: F, overdue: &[&Gauge]) -> Result<(F::Output, Duration)>
+    /// Runs `call`, and says for how long it kept an async thread.
+    pub(super) async fn run<F>(self: &Arc<Self>, timer: &Arc<Timer>, call: F) -> Result<(F::Output, Duration)>
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let mut call = Box::pin(call);
+        match (self.is_trusted(), &timer.alarm) {
+            (false, _) => {
+                Ok((Box::pin(self.run_on_blocking_pool(timer, Box::pin(call))).await?, Duration::ZERO))
+            }
+            (true, Some(_)) => self.run_in_place(timer, Box::pin(call)).await,
+            // With no alarm, the task that waits must itself stay free to notice the deadline.
+            (true, None) => {
+                let (placement, timer, call) = (self.clone(), timer.clone(), Box::pin(call));
+                let (mut report, outcome) = oneshot::channel();
+                spawn_nearby(async move {
+                    tokio::select! {
+                        biased;
+                        () = report.closed() => {}
+                        ran = placement.run_in_place(&timer, call) => drop(report.send(ran)),
+                    }
+                });
+                outcome.await.map_err(Error::shutting_down)?
+            }
+        }
+    }
+
+    fn is_trusted(&self) -> bool {
+        !self.always_blocking && self.quick_calls.load(Ordering::Relaxed) >= PROBATION
+    }
+
+    async fn run_in_place<F>(
+        &self,
+        timer: &Arc<Timer>,
+        mut call: Pin<Box<F>>,
+    ) -> Result<(F::Output, Duration)>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
         let mut busy = Duration::ZERO;
         let in_place = poll_fn(|cx| {
-            let trusted = !self.always_blocking && self.quick_calls.load(Ordering::Relaxed) >= PROBATION;
-            let Some(_seat) = trusted.then(|| self.seats.take(Instant::now())).flatten() else {
+            let Some(_seat) = self.is_trusted().then(|| self.seats.take(Instant::now())).flatten() else {
                 return Poll::Ready(None);
             };
+            if timer.enter(true) {
+                self.seats.watch(timer);
+            }
             let (poll, took) = timed_poll(call.as_mut(), cx);
+            timer.leave();
             self.note(took);
             busy += took;
             poll.map(Some)
         });
         let output = match in_place.await {
             Some(output) => output,
-            None => Box::pin(self.run_on_blocking_pool(call, overdue)).await?,
+            None => Box::pin(self.run_on_blocking_pool(timer, call)).await?,
         };
         Ok((output, busy))
     }
 
     /// Borrows a thread for each poll, so a call that waits for I/O holds none.
-    async fn run_on_blocking_pool<F>(&self, mut call: Pin<Box<F>>, overdue: &[&Gauge]) -> Result<F::Output>
+    async fn run_on_blocking_pool<F>(&self, timer: &Arc<Timer>, mut call: Pin<Box<F>>) -> Result<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let wakeup = Arc::new(Wakeup(Notify::new()));
-        let watch = OverdueWatch { overdue, mark: Arc::default() };
+        let (wakeup, host) = (Arc::new(Wakeup(Notify::new())), Handle::current());
+        let pool = self.seats.own_threads.0.as_ref().map_or(&host, |own| own.handle());
         let mut always_quick = true;
         loop {
-            let (waker, mark) = (Waker::from(wakeup.clone()), watch.mark.clone());
-            let polled = tokio::task::spawn_blocking(move || {
-                let _mark = mark;
+            let (waker, timer, host) = (Waker::from(wakeup.clone()), timer.clone(), host.clone());
+            timer.enter(false);
+            let polled = pool.spawn_blocking(move || {
+                // The handler's sockets and timers are the host's, whichever pool it is on.
+                let _host = host.enter();
                 let (poll, took) = timed_poll(call.as_mut(), &mut Context::from_waker(&waker));
+                timer.leave();
                 (call, poll, took)
             });
             let (returned, poll, took) = polled.await.map_err(Error::shutting_down)?;
@@ -149,16 +219,12 @@ impl Wake for Wakeup {
     }
 }
 
-/// Leaves counts behind in `mark`, which lasts for as long as a polling thread shares it.
-struct OverdueWatch<'a> {
-    overdue: &'a [&'a Gauge],
-    mark: Arc<OnceLock<Vec<Charge>>>,
-}
+/// Threads that are the runtime's own. It is a tokio runtime only for its blocking pool, and is never run.
+struct OwnThreads(Option<tokio::runtime::Runtime>);
 
-impl Drop for OverdueWatch<'_> {
+impl Drop for OwnThreads {
     fn drop(&mut self) {
-        if Arc::strong_count(&self.mark) > 1 {
-            self.mark.get_or_init(|| self.overdue.iter().map(|gauge| gauge.charge(1)).collect());
-        }
+        // A plain drop would wait for handlers that are stuck, and panics on an async thread.
+        self.0.take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
     }
 }

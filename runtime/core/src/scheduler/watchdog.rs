@@ -1,4 +1,4 @@
-//! A thread that gets other work moving again when a call that runs in place becomes slow.
+//! A thread that gets other work moving again when a call that runs in place becomes slow, and fires its deadline.
 
 use std::sync::{Arc, Weak};
 use std::thread;
@@ -42,7 +42,7 @@ impl Watchdog {
     }
 
     fn look(&self, tokio: &Handle) {
-        let mut may_be_stuck = self.seats.any_taken();
+        let mut may_be_stuck = self.seats.look();
         self.executors.lock().retain(|executor| {
             executor
                 .upgrade()

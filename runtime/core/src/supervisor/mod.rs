@@ -20,6 +20,7 @@ use crate::handler::Binding;
 use crate::invocation::Invocation;
 use crate::limits::exceeded;
 use crate::memory::Charge;
+use crate::scheduler::{Alarm, Timer};
 use crate::{Error, ErrorKind, Output, Reply, Result};
 
 /// About what a substream holds before it has any state.
@@ -31,7 +32,9 @@ pub(crate) struct Supervisor {
     pub(crate) substream: Option<u64>,
     /// A call takes the handler along, and only one that succeeds brings it back. So a state that a failed
     /// call left half-changed can never be used.
-    handler: Option<Box<dyn Handler>>,
+    handler: Option<(Box<dyn Handler>, Arc<Timer>)>,
+    /// Only an actor has one.
+    pub(crate) alarm: Option<Arc<Alarm>>,
     journal: Journal,
     /// What was spooled since the last snapshot, and is undone by a restart.
     unsettled: Vec<RecordBatch>,
@@ -43,12 +46,25 @@ impl Supervisor {
     pub(crate) fn new(invocation: Arc<Invocation>, binding: Arc<Binding>, substream: Option<u64>) -> Self {
         let (journal, unsettled, settled) = Default::default();
         let memory = invocation.services.memory.used.charge(OVERHEAD);
-        Self { invocation, binding, substream, handler: None, journal, unsettled, settled, memory }
+        Self {
+            invocation,
+            binding,
+            substream,
+            handler: None,
+            alarm: None,
+            journal,
+            unsettled,
+            settled,
+            memory,
+        }
     }
 
     /// The supervisor of another handler for the same substream, in its initial state.
     pub(crate) fn sibling(&self) -> Self {
-        Self::new(self.invocation.clone(), self.binding.clone(), self.substream)
+        Self {
+            alarm: self.alarm.clone(),
+            ..Self::new(self.invocation.clone(), self.binding.clone(), self.substream)
+        }
     }
 
     /// Makes a call that answers `input_rows` rows, with restarts, and checks its output.
@@ -70,23 +86,25 @@ impl Supervisor {
 
     /// Makes a call once.
     pub(crate) async fn try_call(&mut self, call: HandlerCall) -> Result<Output> {
-        let handler = match self.handler.take() {
-            Some(handler) => handler,
+        let (handler, timer) = match self.handler.take() {
+            Some(timed) => timed,
             None => Box::pin(self.recover()).await?,
         };
-        let (handler, output) = self.invoke(handler, call).await?;
-        self.handler = Some(handler);
+        let (handler, output) = self.invoke(handler, &timer, call).await?;
+        self.handler = Some((handler, timer));
         Ok(output)
     }
 
     fn invoke(
         &self,
         mut handler: Box<dyn Handler>,
+        timer: &Arc<Timer>,
         call: HandlerCall,
     ) -> impl Future<Output = Result<(Box<dyn Handler>, Output)>> {
-        let span = tracing::debug_span!("call", phase = call.action.phase().name());
+        let phase = call.action.phase();
+        let span = tracing::debug_span!("call", phase = phase.name());
         let work = async move { handler.call(call).await.map(|output| (handler, output)) };
-        self.invocation.lane.run(&self.invocation.entry.processing, work.instrument(span))
+        timer.run(&self.invocation.entry.processing, phase, work.instrument(span))
     }
 
     /// Makes a call and undoes it, as if it had failed at its very end. The real call will report any error.
@@ -98,15 +116,15 @@ impl Supervisor {
     }
 
     /// Builds the handler as the last successful call left it.
-    async fn recover(&mut self) -> Result<Box<dyn Handler>> {
-        let bound = self.binding.bound()?;
+    async fn recover(&mut self) -> Result<(Box<dyn Handler>, Arc<Timer>)> {
+        let (bound, timer) = (self.binding.bound()?, Timer::new(&self.invocation.lane, self.alarm.clone()));
         let mut handler = guarded(|| {
-            let mut handler = bound.handler(self.binding.scope(self.substream));
+            let mut handler = bound.handler(self.binding.scope(self.substream, &timer));
             self.journal.snapshot().map_or(Ok(()), |snapshot| handler.restore(snapshot)).map(|()| handler)
         })?;
         self.unsettled.clear();
         for entry in self.journal.replay().unwrap_or_default() {
-            let (returned, output) = self.invoke(handler, entry.call.clone()).await?;
+            let (returned, output) = self.invoke(handler, &timer, entry.call.clone()).await?;
             if !entry.gave(&output) {
                 return Err(Error::new(
                     ErrorKind::Internal,
@@ -117,7 +135,7 @@ impl Supervisor {
             self.unsettled.extend(output.spooled);
             handler = returned;
         }
-        Ok(handler)
+        Ok((handler, timer))
     }
 
     fn accept(&mut self, call: HandlerCall, mut output: Output, input_rows: usize) -> Result<Reply> {
@@ -143,7 +161,7 @@ impl Supervisor {
         let buffer = self.journal.take_buffer();
         let earlier_bytes = buffer.len();
         let snapshot = guarded(|| match &self.handler {
-            Some(handler) => handler.snapshot(buffer),
+            Some((handler, _)) => handler.snapshot(buffer),
             None => self.binding.function.definition.initial_state(),
         })?;
         let limit = self.invocation.limits().max_state_bytes;

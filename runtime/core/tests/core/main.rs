@@ -5,6 +5,7 @@ mod arguments;
 mod caching;
 mod checking;
 mod context;
+mod deadlines;
 mod exactness;
 mod executions;
 mod filtering;

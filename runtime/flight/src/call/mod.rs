@@ -4,6 +4,8 @@ mod hints;
 pub(crate) mod secret;
 pub(crate) mod value;
 
+use std::time::Duration;
+
 use anabranch_core::filter::Filter;
 use anabranch_core::front_end::{self, Columns};
 use anabranch_core::{Call, Error, Result, Sample, Validators};
@@ -51,6 +53,7 @@ pub(crate) fn from_wire(wire: v1::Call, max_bytes: usize) -> Result<Asked> {
         copy,
         if_none_match,
         if_modified_since,
+        deadline,
     } = wire;
     check_name(&function)?;
 
@@ -73,6 +76,11 @@ pub(crate) fn from_wire(wire: v1::Call, max_bytes: usize) -> Result<Asked> {
     }
     if max_workers > 0 {
         call = call.max_workers(usize::try_from(max_workers).unwrap_or(usize::MAX));
+    }
+    if deadline != 0.0 {
+        let deadline = Duration::try_from_secs_f64(deadline);
+        call =
+            call.deadline(deadline.map_err(|_| bad_request("`deadline` is a number of seconds above zero"))?);
     }
     if !filters.is_empty() {
         call = call.filter(Filter::from_ipc(filters, join_keys));
@@ -106,6 +114,9 @@ pub(crate) fn to_wire(call: &Call) -> Result<v1::Call> {
     if request.max_workers == Some(0) {
         return Err(Error::invalid("max_workers must be at least 1"));
     }
+    if request.deadline == Some(Duration::ZERO) {
+        return Err(Error::invalid("a deadline must be above zero"));
+    }
     let (filters, join_keys) = request.filter.as_ref().map(Filter::to_ipc).transpose()?.unwrap_or_default();
     let arguments =
         request.arguments.iter().map(|(name, value)| (name.as_deref().unwrap_or_default(), value));
@@ -117,6 +128,7 @@ pub(crate) fn to_wire(call: &Call) -> Result<v1::Call> {
         columns,
         parent_row: request.parent_row,
         max_workers: request.max_workers.unwrap_or(0) as u64,
+        deadline: request.deadline.map_or(0.0, |deadline| deadline.as_secs_f64().min(1e9)),
         filters,
         join_keys,
         group_by: request.group_by.clone(),

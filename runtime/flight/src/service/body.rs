@@ -2,14 +2,16 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, Result, Runtime};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, Response};
+use http::{HeaderMap, HeaderValue, Response};
 use http_body::{Body as _, Frame};
+use tokio::time::{Sleep, sleep};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::metadata::GRPC_CONTENT_TYPE;
@@ -45,18 +47,39 @@ pub(super) fn chunks(mut body: Body) -> impl Stream<Item = Result<Bytes>> {
 
 /// A response whose headers leave at once, because some clients send nothing until they have them.
 /// All the work happens in its body, within the current span, so it stops when the client goes away.
-pub(super) fn respond(start: impl Future<Output = Result<Messages>> + Send + 'static) -> Response<Body> {
+pub(super) fn respond(
+    request: &HeaderMap,
+    start: impl Future<Output = Result<Messages>> + Send + 'static,
+) -> Response<Body> {
     // Boxed apart, so that its memory is freed as soon as the call is under way.
-    let messages = start.boxed().try_flatten_stream().boxed();
-    let mut response =
-        Response::new(Body::new(ResponseBody { writes: Some(Writes::new(messages)), span: Span::current() }));
+    let writes = Some(Writes::new(start.boxed().try_flatten_stream().boxed()));
+    let timeout = grpc_timeout(request).map(|timeout| Box::pin(sleep(timeout)));
+    let mut response = Response::new(Body::new(ResponseBody { writes, timeout, span: Span::current() }));
     response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
+    response.headers_mut().insert("grpc-accept-encoding", HeaderValue::from_static("identity"));
     response
+}
+
+/// Up to eight digits and a unit. A header of another form is ignored, as tonic does.
+fn grpc_timeout(request: &HeaderMap) -> Option<Duration> {
+    let text = request.get("grpc-timeout")?.to_str().ok().filter(|text| (2..=9).contains(&text.len()))?;
+    let (count, unit) = text.split_at(text.len() - 1);
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(count.parse().ok()?)
 }
 
 /// Data, and then the status as trailers.
 struct ResponseBody {
     writes: Option<Writes>,
+    timeout: Option<Pin<Box<Sleep>>>,
     span: Span,
 }
 
@@ -68,10 +91,14 @@ impl http_body::Body for ResponseBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Self { writes, span } = &mut *self;
+        let Self { writes, timeout, span } = &mut *self;
         let Some(pending) = writes else { return Poll::Ready(None) };
         let _entered = span.enter();
-        let status = match ready!(pending.poll_next_unpin(cx)) {
+        let late = || {
+            Error::new(ErrorKind::DeadlineExceeded, "deadline_exceeded", "the call's grpc-timeout has passed")
+        };
+        let is_late = timeout.as_mut().is_some_and(|timeout| timeout.poll_unpin(cx).is_ready());
+        let status = match if is_late { Some(Err(late())) } else { ready!(pending.poll_next_unpin(cx)) } {
             Some(Ok(write)) => return Poll::Ready(Some(Ok(Frame::data(write)))),
             Some(Err(error)) => to_status(&error),
             None => Status::ok(""),

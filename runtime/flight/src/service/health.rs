@@ -1,5 +1,8 @@
 //! gRPC's health service. tonic's own never ends a watch, so one watcher would hold up every drain.
 
+use std::time::Duration;
+
+use anabranch_net::{PATIENCE, stranger};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use tokio_util::sync::CancellationToken;
@@ -37,6 +40,7 @@ impl Health for UntilDraining {
         &self,
         request: Request<HealthCheckRequest>,
     ) -> Result<Response<HealthCheckResponse>, Status> {
+        extend_stay(&request, PATIENCE);
         match self.status(request.get_ref()) {
             ServingStatus::ServiceUnknown => Err(Status::not_found(format!("the only service is {SERVICE}"))),
             status => Ok(Response::new(HealthCheckResponse { status: status.into() })),
@@ -47,10 +51,16 @@ impl Health for UntilDraining {
         &self,
         request: Request<HealthCheckRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
+        extend_stay(&request, Duration::MAX);
         let now = self.status(request.get_ref());
         let last = (now == ServingStatus::Serving).then_some(ServingStatus::NotServing);
         let at_drain = self.0.clone().cancelled_owned().map(move |()| stream::iter(last)).flatten_stream();
         let statuses = stream::iter([now]).chain(at_drain);
         Ok(Response::new(statuses.map(|status| Ok(HealthCheckResponse { status: status.into() })).boxed()))
     }
+}
+
+/// A probe has no token, so its connection stays a stranger.
+fn extend_stay(request: &Request<HealthCheckRequest>, patience: Duration) {
+    request.extensions().get().inspect(|peer| stranger(peer).extend(patience));
 }

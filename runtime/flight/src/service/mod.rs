@@ -140,17 +140,20 @@ impl FlightService {
         let reader = Reader::new(chunks(body), self.max_message_bytes);
         let method = head.uri.path().rsplit('/').next().unwrap_or_default();
         if airport::is_spoken(&head.headers) {
-            return respond(Airport::new(self, principal, &head.headers).answer(method.to_owned(), reader));
+            return respond(
+                &head.headers,
+                Airport::new(self, principal, &head.headers).answer(method.to_owned(), reader),
+            );
         }
         let native = Native::new(self.runtime.clone(), principal, self.max_message_bytes);
         match method {
-            "DoExchange" => respond(native.do_exchange(reader)),
-            "DoGet" => respond(native.do_get(reader)),
-            "GetFlightInfo" => respond(native.get_flight_info(reader)),
-            "GetSchema" => respond(native.get_schema(reader)),
-            "DoAction" => respond(native.do_action(reader)),
-            "ListActions" => respond(native.list_actions(reader)),
-            "ListFlights" => respond(native.list_flights(reader)),
+            "DoExchange" => respond(&head.headers, native.do_exchange(reader)),
+            "DoGet" => respond(&head.headers, native.do_get(reader)),
+            "GetFlightInfo" => respond(&head.headers, native.get_flight_info(reader)),
+            "GetSchema" => respond(&head.headers, native.get_schema(reader)),
+            "DoAction" => respond(&head.headers, native.do_action(reader)),
+            "ListActions" => respond(&head.headers, native.list_actions(reader)),
+            "ListFlights" => respond(&head.headers, native.list_flights(reader)),
             _ => Status::unimplemented(
                 "unknown_method: the methods are DoExchange, DoGet, GetFlightInfo, GetSchema, DoAction, \
                  ListActions and ListFlights",

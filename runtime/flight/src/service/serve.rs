@@ -3,10 +3,9 @@
 //! It drives hyper itself, because tonic's server cannot keep a connection's tasks on one thread.
 
 use std::io;
-use std::pin::pin;
 
 use anabranch_core::front_end::spawn_nearby;
-use anabranch_net::{Listener, Socket, on_strand, serve_each, sockets};
+use anabranch_net::{Listener, Socket, on_strand, serve_each, sockets, stranger, until_closed};
 use futures::FutureExt;
 use http::Request;
 use hyper::body::Incoming;
@@ -66,16 +65,13 @@ async fn serve_connection(
     routes: Routes,
     draining: CancellationToken,
 ) -> io::Result<()> {
+    let stranger = stranger(&peer).clone();
     let route = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
         routes.clone().call(request)
     });
-    let mut connection = pin!(settings.serve_connection(TokioIo::new(socket), route));
-    if let Some(outcome) = draining.run_until_cancelled(&mut connection).await {
-        return outcome.map_err(io::Error::other);
-    }
-    connection.as_mut().graceful_shutdown();
-    connection.await.map_err(io::Error::other)
+    let connection = settings.serve_connection(TokioIo::new(socket), route);
+    until_closed(connection, |connection| connection.graceful_shutdown(), &stranger, &draining).await
 }
 
 /// Runs each call on its connection's strand.

@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 
-use super::status::{arrow_error, bad_request, exhausted, too_large};
+use super::status::{UNSUPPORTED_COMPRESSION, arrow_error, bad_request, exhausted, invalid, too_large};
 use super::{PREFIX_LEN, field};
 
 /// The limit on anything that is not Arrow data. Parsed, it can take many times its size.
@@ -106,7 +106,10 @@ impl Reader {
         self.read(PREFIX_LEN, |part| part.iter().for_each(|&byte| prefix = prefix << 8 | u64::from(byte)))
             .await?;
         if prefix >> 32 != 0 {
-            return Err(bad_request("gRPC compression is not supported; compress the Arrow data instead"));
+            return Err(invalid(
+                UNSUPPORTED_COMPRESSION,
+                "gRPC compression is not supported; compress the Arrow data instead",
+            ));
         }
         self.remaining = prefix as usize;
         if self.remaining > self.max_bytes {

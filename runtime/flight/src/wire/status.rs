@@ -9,6 +9,9 @@ use tonic::{Code, Status};
 const MAX_MESSAGE_ON_WIRE: usize = 2000;
 const CUT_MARK: &str = "...";
 
+/// gRPC prescribes `UNIMPLEMENTED` for this reason, which no kind stands for.
+pub(crate) const UNSUPPORTED_COMPRESSION: &str = "unsupported_compression";
+
 /// `CANCELLED` is absent on purpose: pyarrow raises it as `KeyboardInterrupt`.
 const CODES: [(ErrorKind, Code); 10] = [
     (ErrorKind::InvalidArgument, Code::InvalidArgument),
@@ -26,6 +29,7 @@ const CODES: [(ErrorKind, Code); 10] = [
 /// The status to send for an error. The log gets its whole message.
 pub(crate) fn to_status(error: &Error) -> Status {
     let code = CODES.iter().find(|(kind, _)| *kind == error.kind()).map_or(Code::Internal, |(_, code)| *code);
+    let code = if error.reason() == UNSUPPORTED_COMPRESSION { Code::Unimplemented } else { code };
     let whole = error.to_string();
     let message = cut(&whole);
     // Debug formatting escapes whatever a user put in the text.

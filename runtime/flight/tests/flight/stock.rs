@@ -160,3 +160,17 @@ async fn functions_and_actions_are_listed() {
     let actions: Vec<_> = actions.map_ok(|action| action.r#type).try_collect().await.unwrap();
     assert_eq!(actions, ["open", "status", "release", "activity"]);
 }
+
+#[tokio::test]
+async fn a_grpc_timeout_ends_a_call_and_frees_what_it_held() {
+    let server = Server::start().await;
+    let idle = server.runtime.activity().tasks;
+    let opening = [vec![FlightData::new().with_descriptor(path("echo"))], upload(&[numbers(0..3)])].concat();
+    let mut request =
+        tonic::Request::new(futures::StreamExt::chain(stream::iter(opening), stream::pending()));
+    // tonic's client stops its own clock at the response's headers, so the error is the server's.
+    request.set_timeout(std::time::Duration::from_secs(2));
+    let replies = server.stock().await.0.do_exchange(request).await.unwrap().into_inner();
+    assert_refused(soon(read(replies)).await, Code::DeadlineExceeded, "deadline_exceeded", "grpc-timeout");
+    until(|| server.runtime.activity().tasks == idle).await;
+}

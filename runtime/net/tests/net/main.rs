@@ -1,4 +1,5 @@
-//! Strands, on tokio and as a model.
+//! The lobby, and strands on tokio and as a model.
 
 mod hand_over;
+mod lobby;
 mod strands;

@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use anabranch_core::Runtime;
+use anabranch_net::serve_http;
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -51,8 +52,7 @@ impl Admin {
             .route("/metrics", get(metrics))
             .fallback((StatusCode::NOT_FOUND, "the paths are /healthz, /readyz and /metrics\n"))
             .with_state(self.clone());
-        // Neither ends: axum retries an accept that fails.
-        let _ = tokio::join!(axum::serve(listener, routes).into_future(), self.metrics.keep_up());
+        tokio::join!(serve_http(listener.into(), routes, std::future::pending()), self.metrics.keep_up());
     }
 
     /// The cause of a failure goes only to the log, because anybody may ask.

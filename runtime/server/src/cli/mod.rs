@@ -21,7 +21,6 @@ mod store;
 mod telemetry;
 mod terminal;
 mod tokens;
-mod vgi_http;
 mod worker;
 
 use std::ffi::OsString;

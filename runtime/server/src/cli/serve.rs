@@ -3,8 +3,10 @@
 use std::io;
 
 use anabranch_flight::FlightService;
+use anabranch_net::serve_http;
 use anabranch_vgi::VgiService;
 use anyhow::Context;
+use axum::middleware::from_fn;
 use futures::future::{LocalBoxFuture, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 
@@ -17,8 +19,8 @@ use super::settings::Settings;
 use super::socket_file::{SocketFile, serve_vgi};
 use super::telemetry::Telemetry;
 use super::telemetry::metrics::Metrics;
-use super::telemetry::trace::request_span;
-use super::{Cli, cursor_key, print, vgi_http};
+use super::telemetry::trace::{request_span, traced};
+use super::{Cli, cursor_key, print};
 
 pub(super) async fn run(cli: Cli, listeners: &Listeners, settings: &Settings) -> anyhow::Result<()> {
     let _telemetry = Telemetry::start(&cli.name, &settings.telemetry)?;
@@ -46,7 +48,11 @@ pub(super) async fn run(cli: Cli, listeners: &Listeners, settings: &Settings) ->
     if let Some(address) = &addresses.vgi_http {
         let listener = security.protect(address.bind(listeners.keepalive).await?, b"http/1.1");
         let url = format!("{http}://{}", listener.local_addr()?);
-        open.add("vgi-http", &url, vgi_http::serve(listener, &vgi, life.draining()));
+        open.add(
+            "vgi-http",
+            &url,
+            serve_http(listener, vgi.router().layer(from_fn(traced)), life.draining()).map(Ok),
+        );
     }
     let mut _admin = None;
     if let Some((address, metrics)) = addresses.admin.zip(metrics) {

@@ -9,7 +9,7 @@ use anabranch_core::{Error, ErrorKind, ExecutionId, Result};
 use anabranch_net::principal;
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{ConnectInfo, Path, Request as HttpRequest, State};
+use axum::extract::{Path, Request as HttpRequest, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
@@ -98,12 +98,20 @@ fn status(error: &Error) -> StatusCode {
 
 async fn answer(VgiService(service): VgiService, route: &str, request: HttpRequest) -> Result<Vec<u8>> {
     let (head, body) = request.into_parts();
-    let peer = head.extensions.get().map(|ConnectInfo(peer)| peer);
-    let principal = principal(service.authenticate.as_ref(), &head.headers, peer)?;
+    let principal = principal(service.authenticate.as_ref(), &head.headers, head.extensions.get())?;
     let (max_bytes, guards_repeats) = (service.max_message_bytes, !service.unsequenced_over_http);
     let responder = Responder { service, principal };
 
-    let body = read_body(&head.headers, body, max_bytes).await?;
+    let limit = responder.service.runtime.limits().input_timeout;
+    let late = |_| {
+        Error::new(
+            ErrorKind::DeadlineExceeded,
+            "idle",
+            format!("the body did not come within input_timeout = {limit:?}"),
+        )
+    };
+    let body =
+        tokio::time::timeout(limit, read_body(&head.headers, body, max_bytes)).await.map_err(late)??;
     let (mut source, mut reader) = (&body[..], StreamReader::new(max_bytes));
     let frame = async {
         let first = reader.next(&mut source).await?;

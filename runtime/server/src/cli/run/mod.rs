@@ -13,6 +13,7 @@ mod target;
 use std::io::{self, IsTerminal, Write};
 use std::panic;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anabranch_core::front_end::merge;
 use anabranch_core::{Call, Function, Kind};
@@ -30,6 +31,7 @@ use self::target::Target;
 use super::access::AccessSettings;
 use super::config::{self, ConfigFile};
 use super::remote::{Remote, from_server};
+use super::settings::period;
 use super::signals::StopSignals;
 use super::terminal::printable;
 
@@ -74,6 +76,10 @@ pub(super) struct Run {
     /// How many substreams share the work
     #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u16).range(1..=1024))]
     substreams: u16,
+
+    /// How long one call of the function's handler may take [default: no limit here, and the server's there]
+    #[arg(long, value_name = "SECONDS", value_parser = period)]
+    deadline: Option<Duration>,
 
     #[command(flatten)]
     config: ConfigFile,
@@ -169,6 +175,7 @@ impl Run {
         let mut call = Call::new(&self.function)
             .group_by(&self.group_by)
             .parent_row(self.keep && signature.kind == Kind::RowTransform);
+        call = self.deadline.into_iter().fold(call, Call::deadline);
         for argument in &self.arguments {
             call = call.arg(&argument.name, argument.value(signature)?);
         }

@@ -1,6 +1,10 @@
 //! The span of a request, which continues the trace in its W3C `traceparent` header.
 
+use axum::extract::Request;
 use axum::http::request::Parts;
+use axum::middleware::Next;
+use axum::response::Response;
+use tracing::Instrument;
 use tracing::Span;
 
 /// The caller's place in its trace.
@@ -46,6 +50,13 @@ pub(in crate::cli) fn request_span(request: &Parts) -> Span {
     }
     span.in_scope(|| tracing::debug!("a request arrived"));
     span
+}
+
+/// Runs an HTTP request in its span.
+pub(in crate::cli) async fn traced(request: Request, next: Next) -> Response {
+    let (head, body) = request.into_parts();
+    let span = request_span(&head);
+    next.run(Request::from_parts(head, body)).instrument(span).await
 }
 
 #[cfg(test)]

@@ -1,0 +1,132 @@
+//! Times a handler's calls, so that the deadline fires even while a call keeps its thread.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::{Lane, Overdue};
+use crate::error::Phase;
+use crate::{Error, ErrorKind};
+
+/// How long a handler call may take, and who said so.
+#[derive(Clone, Copy)]
+pub(crate) struct Deadline {
+    pub(super) length: Duration,
+    name: &'static str,
+}
+
+impl Deadline {
+    pub(crate) fn new(length: Duration, name: &'static str) -> Self {
+        // The bound keeps a time from overflowing the clock.
+        Self { length: length.min(Duration::from_secs(1_000_000_000)), name }
+    }
+
+    pub(crate) fn lowered_to(self, length: Option<Duration>, name: &'static str) -> Self {
+        length.filter(|length| *length < self.length).map_or(self, |length| Self::new(length, name))
+    }
+
+    pub(super) fn missed(self) -> Error {
+        let message = format!("the call took longer than {} = {:?}", self.name, self.length);
+        Error::new(ErrorKind::DeadlineExceeded, "deadline_exceeded", message)
+    }
+}
+
+/// The way to an actor's caller that does not need the actor, whose task may be stuck in a handler.
+pub(crate) struct Alarm {
+    /// Fires when the caller has gone.
+    pub(crate) cancel: CancellationToken,
+    pub(crate) fail: Box<dyn Fn(Error, Phase) + Send + Sync>,
+}
+
+/// One handler's calls, which come one at a time. The handler, the thread that runs it and the watchdog share it.
+pub(crate) struct Timer {
+    pub(super) lane: Arc<Lane>,
+    pub(super) alarm: Option<Arc<Alarm>>,
+    call: Mutex<Call>,
+}
+
+struct Call {
+    phase: Phase,
+    started: Instant,
+    /// Whether a thread is inside the call, or about to be.
+    on_thread: bool,
+    is_abandoned: bool,
+    is_watched: bool,
+    overdue: Option<Overdue>,
+}
+
+impl Timer {
+    pub(crate) fn new(lane: &Arc<Lane>, alarm: Option<Arc<Alarm>>) -> Arc<Self> {
+        let call = Call {
+            phase: Phase::Bind,
+            started: Instant::now(),
+            on_thread: false,
+            is_abandoned: false,
+            is_watched: false,
+            overdue: None,
+        };
+        Arc::new(Self { lane: lane.clone(), alarm, call: Mutex::new(call) })
+    }
+
+    /// When the present call will be late.
+    pub(crate) fn deadline(&self) -> Instant {
+        self.call.lock().started + self.lane.deadline.length
+    }
+
+    /// Whether nobody waits for the present call any more.
+    pub(crate) fn is_cancelled(&self) -> bool {
+        let is_abandoned = self.call.lock().is_abandoned;
+        is_abandoned
+            || self.alarm.as_ref().is_some_and(|alarm| alarm.cancel.is_cancelled())
+            || self.deadline() <= Instant::now()
+    }
+
+    /// Unless the call is [finished](Waiting::finish), dropping what this returns abandons it.
+    pub(super) fn start(&self, phase: Phase, started: Instant) -> Waiting<'_> {
+        let mut call = self.call.lock();
+        (call.phase, call.started, call.is_abandoned) = (phase, started, false);
+        Waiting(self)
+    }
+
+    /// Notes that a thread is inside the call until [`leave`](Self::leave). Says whether the watchdog has yet to be told
+    /// of this timer, if the thread is one that needs `watching`.
+    pub(super) fn enter(&self, watching: bool) -> bool {
+        let mut call = self.call.lock();
+        call.on_thread = true;
+        watching && !std::mem::replace(&mut call.is_watched, true)
+    }
+
+    pub(super) fn leave(&self) {
+        let mut call = self.call.lock();
+        (call.on_thread, call.overdue) = (false, None);
+    }
+
+    /// Fails the caller of a call that has kept its thread past the deadline.
+    pub(super) fn sound_if_late(&self, now: Instant) {
+        let mut call = self.call.lock();
+        if call.on_thread && call.overdue.is_none() && now > call.started + self.lane.deadline.length {
+            call.overdue = Some(self.lane.overdue(call.started, call.phase));
+            self.alarm.iter().for_each(|alarm| (alarm.fail)(self.lane.deadline.missed(), call.phase));
+        }
+    }
+}
+
+pub(super) struct Waiting<'a>(&'a Timer);
+
+impl Waiting<'_> {
+    pub(super) fn finish(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let mut call = self.0.call.lock();
+        call.is_abandoned = true;
+        if call.on_thread && call.overdue.is_none() {
+            call.overdue = Some(self.0.lane.overdue(call.started, call.phase));
+        }
+    }
+}
