@@ -137,9 +137,14 @@ impl Runtime {
             .map(|entry| entry.function().name())
     }
 
-    /// How many executions the store holds. This also shows whether the store answers.
+    /// How many executions the store holds.
     pub async fn stored_executions(&self) -> Result<u64> {
         self.0.executions.stores.count().await
+    }
+
+    /// Succeeds if the store takes a write, which leaves nothing behind. Give it a timeout, as a store can be slow to fail.
+    pub async fn probe_store(&self) -> Result<()> {
+        self.0.executions.stores.probe().await
     }
 
     /// Completes, with the error that calls then get, once [`shutdown`](Self::shutdown) has been called.

@@ -72,6 +72,10 @@ impl Stores {
         Ok(self.durable.count("").await?.all)
     }
 
+    pub(crate) async fn probe(&self) -> Result<()> {
+        Ok(self.durable.probe().await?)
+    }
+
     /// Deletes the executions that their callers abandoned.
     pub(crate) async fn expire(&self) {
         match self.durable.expire().await {

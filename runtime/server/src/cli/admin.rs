@@ -54,16 +54,16 @@ impl Admin {
             .with_state(self.clone());
         tokio::join!(serve_http(listener.into(), routes, std::future::pending()), self.metrics.keep_up());
     }
+}
 
-    /// The cause of a failure goes only to the log, because anybody may ask.
-    async fn stored_executions(&self) -> Option<u64> {
-        match timeout(STORE_TIMEOUT, self.runtime.stored_executions()).await {
-            Ok(Ok(count)) => return Some(count),
-            Ok(Err(error)) => tracing::warn!(%error, "the store failed a probe"),
-            Err(_) => tracing::warn!("the store did not answer a probe within {STORE_TIMEOUT:?}"),
-        }
-        None
+/// The cause of a failure goes only to the log, because anybody may ask.
+async fn ask_store<T>(question: impl Future<Output = anabranch_core::Result<T>>) -> Option<T> {
+    match timeout(STORE_TIMEOUT, question).await {
+        Ok(Ok(answer)) => return Some(answer),
+        Ok(Err(error)) => tracing::warn!(%error, "the store failed a probe"),
+        Err(_) => tracing::warn!("the store did not answer a probe within {STORE_TIMEOUT:?}"),
     }
+    None
 }
 
 async fn health(State(Admin { runtime, .. }): State<Admin>) -> Response {
@@ -78,7 +78,7 @@ async fn readiness(State(admin): State<Admin>) -> Response {
     let status = if admin.draining.is_cancelled() {
         "draining"
     } else {
-        admin.stored_executions().await.map_or("store_unavailable", |_| "ok")
+        ask_store(admin.runtime.probe_store()).await.map_or("store_unavailable", |()| "ok")
     };
     report(json!({"status": status}))
 }
@@ -89,7 +89,8 @@ fn report(body: Value) -> Response {
 }
 
 async fn metrics(State(admin): State<Admin>) -> Response {
-    let text = admin.metrics.render(&admin.runtime, &admin.store, admin.stored_executions().await);
+    let stored = ask_store(admin.runtime.stored_executions()).await;
+    let text = admin.metrics.render(&admin.runtime, &admin.store, stored);
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
 }
 
