@@ -47,9 +47,9 @@ def test_each_client_can_set_a_deadline_without_making_the_server_look_ill(start
     with server.connect() as client, pytest.raises(flight.FlightTimedOutError, match=late):
         exchange(client, call("sleep", deadline=0.5), FOR_EVER)
     with anabranch.connect(url) as client:
-        assert client.call("sleep", QUICK, deadline=60).num_rows == 1
+        assert client.call("sleep", QUICK, deadline=60).read_all().num_rows == 1
         with pytest.raises(anabranch.Error, match=late):
-            client.call("sleep", FOR_EVER, deadline=0.5)
+            client.call("sleep", FOR_EVER, deadline=0.5).read_all()
     (tmp_path / "in.csv").write_text("seconds\n1000000.5\n")
     with pytest.raises(RefusedError, match=late):
         run("sleep", tmp_path / "in.csv", "--server", url, "--deadline=0.5")

@@ -55,7 +55,7 @@ def wait_for_close(connection):
 
 
 def echo(client):
-    return client.call("echo", TABLE)
+    return client.call("echo", TABLE).read_all()
 
 
 def test_every_listener_closes_on_strangers_and_keeps_its_clients(server):

@@ -7,10 +7,10 @@ use std::time::{Duration, SystemTime};
 use anabranch_core::{Error, Result};
 use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER};
 use reqwest::{Method, StatusCode};
-use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 use url::Url;
 
+use super::pace::Pace;
 use super::request::Options;
 use crate::Access;
 use crate::access::denied;
@@ -25,8 +25,8 @@ pub(super) struct Client {
     access: Access,
     /// Built at first use, because loading the system's certificates takes a while.
     http: OnceLock<Result<reqwest::Client, String>>,
-    /// When each allowed host was last sent a request.
-    last_sent: HashMap<(String, u16), Mutex<Option<Instant>>>,
+    /// One for each allowed host.
+    paces: HashMap<(String, u16), Pace>,
 }
 
 pub(super) struct Response {
@@ -64,8 +64,9 @@ impl From<reqwest::Error> for Failure {
 
 impl Client {
     pub(super) fn new(access: Access) -> Self {
-        let last_sent = access.hosts().iter().map(|host| (host.clone(), Mutex::default())).collect();
-        Self { access, http: OnceLock::new(), last_sent }
+        let paces =
+            access.hosts().iter().map(|host| (host.clone(), Pace::new(access.http_rate_limit))).collect();
+        Self { access, http: OnceLock::new(), paces }
     }
 
     pub(super) fn allowed_hosts(&self) -> Result<&[(String, u16)], Error> {
@@ -151,18 +152,8 @@ impl Client {
         else {
             return Err("the URL must start with http:// or https://".to_owned().into());
         };
-        let last_sent = self
-            .last_sent
-            .get(&(host.to_owned(), port))
-            .ok_or_else(|| format!("{host}:{port} is not allowed; see --allow-host"))?;
-        // The lock is the queue: a request that is cancelled in it has taken no slot.
-        let mut last_sent = last_sent.lock().await;
-        if let Some((last, rate)) =
-            last_sent.zip(own_rate.into_iter().chain(self.access.http_rate_limit).reduce(f64::min))
-        {
-            sleep_until(last + Duration::from_secs_f64(rate.recip())).await;
-        }
-        *last_sent = Some(Instant::now());
+        let pace = self.paces.get(&(host.to_owned(), port));
+        pace.ok_or_else(|| format!("{host}:{port} is not allowed; see --allow-host"))?.wait(own_rate).await;
         Ok(())
     }
 }

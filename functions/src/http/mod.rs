@@ -3,6 +3,7 @@
 mod client;
 mod credentials;
 mod fetch;
+mod pace;
 mod page;
 mod paginate;
 mod request;
