@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anabranch::PostgresStore;
-use anabranch::store::{Commit, Definition, ExecutionId, Store};
+use anabranch::store::{Commit, Count, Definition, ExecutionId, Store};
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -11,6 +11,8 @@ const LEASE: Duration = Duration::from_secs(3600);
 /// Substreams in all, how many run at once, and the bytes of each one's state.
 const CASES: [(u64, usize, usize); 4] =
     [(2000, 1, 100), (10_000, 16, 100), (2000, 16, 64 << 10), (300, 16, 1 << 20)];
+/// The default limit on executions.
+const LIMITS: Count = Count { all: 100_000, own: 100_000 };
 const STORED_EXECUTIONS: [usize; 2] = [100, 20_000];
 
 #[tokio::main(flavor = "current_thread")]
@@ -50,14 +52,14 @@ async fn fan_out(store: &PostgresStore, substreams: u64, at_once: usize, bytes: 
     Ok(elapsed)
 }
 
-/// The median time to count the executions, as their limit needs, and to create one more.
+/// The median time to check the limit on executions, and to create one more.
 async fn open_beside(store: &PostgresStore, stored: usize) -> Result<Duration> {
     let mut ids: Vec<_> =
         stream::iter(0..stored).map(|_| create(store)).buffer_unordered(16).try_collect().await?;
     let mut times = Vec::new();
     for _ in 0..51 {
         let started = Instant::now();
-        ensure!(store.count("").await?.own >= ids.len() as u64, "executions are missing");
+        ensure!(store.bound("", LIMITS).await?.own >= ids.len() as u64, "executions are missing");
         ids.push(create(store).await?);
         times.push(started.elapsed());
     }

@@ -2,14 +2,15 @@
 
 import os
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import anabranch
 import pyarrow as pa
 import pytest
 from conftest import Server
-from observe import PATIENCE, get
+from observe import PATIENCE, get, until
 from pyarrow import flight
 
 TABLE = pa.table({"n": [1, 2, 3]})
@@ -97,3 +98,21 @@ def test_an_authenticated_request_with_half_a_body_times_out(server):
     )
     with connect(server, "vgi-http", head) as connection, connection.makefile("rb") as reply:
         assert b"input_timeout = 15s" in reply.read()
+
+
+def test_refused_requests_earn_no_time(server):
+    connection = HTTPConnection(urlsplit(server.listeners["vgi-http"]).netloc, timeout=PATIENCE)
+    connection.connect()
+    first = connection.sock
+
+    def was_closed():
+        try:
+            connection.request("POST", "/vgi.v2/bind")
+            with connection.getresponse() as response:
+                assert (response.status, bool(response.read())) == (401, True)
+        except ConnectionError:
+            return True
+        return connection.sock is not first
+
+    with closing(connection):
+        until(was_closed)

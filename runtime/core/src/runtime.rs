@@ -128,12 +128,12 @@ impl Runtime {
         open
     }
 
-    /// The functions that have a call which runs on past their deadline, or whose every worker is overdue.
+    /// The functions that have a call which runs on past their deadline.
     pub fn stuck_functions(&self) -> impl Iterator<Item = &str> {
         self.services()
             .registry
             .entries()
-            .filter(|entry| entry.workers.are_stuck())
+            .filter(|entry| entry.workers.stuck_calls() > 0)
             .map(|entry| entry.function().name())
     }
 

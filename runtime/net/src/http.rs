@@ -5,7 +5,7 @@ use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use axum::Router;
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -65,9 +65,14 @@ async fn serve_connection(
 ) -> io::Result<()> {
     let stranger = peer.stranger.clone();
     let route = service_fn(move |mut request: http::Request<Incoming>| {
-        peer.stranger.extend(PATIENCE);
+        let stranger = peer.stranger.clone();
         request.extensions_mut().insert(peer.clone());
-        routes.clone().call(request)
+        // What succeeds without admitting its connection needs no token, as a probe does.
+        routes.clone().call(request).inspect_ok(move |response| {
+            if response.status().is_success() {
+                stranger.extend(PATIENCE);
+            }
+        })
     });
     let connection =
         Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(socket), route).into_owned();

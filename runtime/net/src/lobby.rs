@@ -42,14 +42,14 @@ impl Default for Lobby {
         #[cfg(not(unix))]
         let descriptors = None::<(u64, u64)>;
         let share = descriptors.and_then(|(soft, _)| usize::try_from(soft / 8).ok());
-        Self::new(share.unwrap_or(MOST_PLACES).clamp(1, MOST_PLACES))
+        Self::new(share.unwrap_or(MOST_PLACES).min(MOST_PLACES))
     }
 }
 
 impl Lobby {
-    /// A lobby with room for this many.
+    /// A lobby with room for this many, and at least one.
     pub fn new(places: usize) -> Self {
-        Self { places, strangers: VecDeque::new() }
+        Self { places: places.max(1), strangers: VecDeque::new() }
     }
 
     /// Finds each connection a place, for `patience`. The next is not accepted until that is done.

@@ -229,7 +229,7 @@ impl<A> Context<A> {
     /// Whether this call's outcome is no longer wanted, because its deadline has passed or its caller has gone.
     ///
     /// The runtime drops such a call at its next `.await`, but cannot stop a thread. So a long loop should ask, and
-    /// return any error.
+    /// return. Whatever it returns after a yes is dropped, so half a result never counts.
     pub fn is_cancelled(&self) -> bool {
         self.scope.timer.is_cancelled()
     }

@@ -59,12 +59,8 @@ impl Workers {
         })
     }
 
-    pub(crate) fn are_stuck(&self) -> bool {
-        all_overdue(&self.limit, &self.overdue) || self.stuck_calls() > 0
-    }
-
     /// A caller's own deadline does not count here, or any caller could make the server look ill.
-    fn stuck_calls(&self) -> usize {
+    pub(crate) fn stuck_calls(&self) -> usize {
         let since = self.overdue_since.lock();
         since
             .iter()
@@ -186,14 +182,17 @@ impl Timer {
         let started = Instant::now();
         let waiting = self.start(phase, started);
         let outcome = timeout(deadline.length, placement.run(self, call.catch_unwind())).await;
+        let took = started.elapsed();
         if phase != Phase::Bind {
-            workers.meters.called(started.elapsed());
+            workers.meters.called(took);
         }
-        // A call that ran in place can return after its deadline, before any timer has been looked at.
-        let outcome = match outcome.map_err(|_| deadline.missed())?? {
-            (_, busy) if busy > deadline.length => return Err(deadline.missed()),
-            (outcome, _) => outcome,
-        };
+        // A handler that saw its deadline or its cancellation may have stopped halfway, so what it returns is void.
+        let outcome = outcome.ok().filter(|_| took < deadline.length).ok_or_else(|| deadline.missed())??;
+        if self.has_told_of_cancel() {
+            // The actor knows why it was cancelled, and says so if it is polled first.
+            tokio::task::yield_now().await;
+            return Err(Error::reader_gone());
+        }
         waiting.finish();
         outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
     }

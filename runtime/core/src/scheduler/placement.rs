@@ -109,15 +109,12 @@ impl Placement {
         Arc::new(Self { seats: seats.clone(), always_blocking, quick_calls: AtomicU32::new(0) })
     }
 
-    /// Runs `call`, and says for how long it kept an async thread.
-    pub(super) async fn run<F>(self: &Arc<Self>, timer: &Arc<Timer>, call: F) -> Result<(F::Output, Duration)>
+    pub(super) async fn run<F>(self: &Arc<Self>, timer: &Arc<Timer>, call: F) -> Result<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,
     {
         match (self.is_trusted(), &timer.alarm) {
-            (false, _) => {
-                Ok((Box::pin(self.run_on_blocking_pool(timer, Box::pin(call))).await?, Duration::ZERO))
-            }
+            (false, _) => Box::pin(self.run_on_blocking_pool(timer, Box::pin(call))).await,
             (true, Some(_)) => self.run_in_place(timer, Box::pin(call)).await,
             // With no alarm, the task that waits must itself stay free to notice the deadline.
             (true, None) => {
@@ -139,33 +136,29 @@ impl Placement {
         !self.always_blocking && self.quick_calls.load(Ordering::Relaxed) >= PROBATION
     }
 
-    async fn run_in_place<F>(
-        &self,
-        timer: &Arc<Timer>,
-        mut call: Pin<Box<F>>,
-    ) -> Result<(F::Output, Duration)>
+    async fn run_in_place<F>(&self, timer: &Arc<Timer>, mut call: Pin<Box<F>>) -> Result<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let mut busy = Duration::ZERO;
         let in_place = poll_fn(|cx| {
             let Some(_seat) = self.is_trusted().then(|| self.seats.take(Instant::now())).flatten() else {
                 return Poll::Ready(None);
             };
-            if timer.enter(true) {
+            if timer.needs_watching() {
                 self.seats.watch(timer);
+            }
+            if !timer.enter() {
+                return Poll::Pending;
             }
             let (poll, took) = timed_poll(call.as_mut(), cx);
             timer.leave();
             self.note(took);
-            busy += took;
             poll.map(Some)
         });
-        let output = match in_place.await {
-            Some(output) => output,
-            None => Box::pin(self.run_on_blocking_pool(timer, call)).await?,
-        };
-        Ok((output, busy))
+        match in_place.await {
+            Some(output) => Ok(output),
+            None => Box::pin(self.run_on_blocking_pool(timer, call)).await,
+        }
     }
 
     /// Borrows a thread for each poll, so a call that waits for I/O holds none.
@@ -178,10 +171,12 @@ impl Placement {
         let mut always_quick = true;
         loop {
             let (waker, timer, host) = (Waker::from(wakeup.clone()), timer.clone(), host.clone());
-            timer.enter(false);
             let polled = pool.spawn_blocking(move || {
                 // The handler's sockets and timers are the host's, whichever pool it is on.
                 let _host = host.enter();
+                if !timer.enter() {
+                    return (call, Poll::Pending, Duration::ZERO);
+                }
                 let (poll, took) = timed_poll(call.as_mut(), &mut Context::from_waker(&waker));
                 timer.leave();
                 (call, poll, took)

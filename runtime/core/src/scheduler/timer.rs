@@ -1,6 +1,7 @@
 //! Times a handler's calls, so that the deadline fires even while a call keeps its thread.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -44,16 +45,17 @@ pub(crate) struct Alarm {
 pub(crate) struct Timer {
     pub(super) lane: Arc<Lane>,
     pub(super) alarm: Option<Arc<Alarm>>,
+    told_of_cancel: AtomicBool,
+    is_watched: AtomicBool,
     call: Mutex<Call>,
 }
 
 struct Call {
     phase: Phase,
     started: Instant,
-    /// Whether a thread is inside the call, or about to be.
+    /// Whether a thread is inside the call.
     on_thread: bool,
     is_abandoned: bool,
-    is_watched: bool,
     overdue: Option<Overdue>,
 }
 
@@ -64,10 +66,15 @@ impl Timer {
             started: Instant::now(),
             on_thread: false,
             is_abandoned: false,
-            is_watched: false,
             overdue: None,
         };
-        Arc::new(Self { lane: lane.clone(), alarm, call: Mutex::new(call) })
+        Arc::new(Self {
+            lane: lane.clone(),
+            alarm,
+            told_of_cancel: AtomicBool::new(false),
+            is_watched: AtomicBool::new(false),
+            call: Mutex::new(call),
+        })
     }
 
     /// When the present call will be late.
@@ -77,10 +84,14 @@ impl Timer {
 
     /// Whether nobody waits for the present call any more.
     pub(crate) fn is_cancelled(&self) -> bool {
+        let caller_left = self.alarm.as_ref().is_some_and(|alarm| alarm.cancel.is_cancelled());
+        self.told_of_cancel.fetch_or(caller_left, Ordering::Relaxed);
         let is_abandoned = self.call.lock().is_abandoned;
-        is_abandoned
-            || self.alarm.as_ref().is_some_and(|alarm| alarm.cancel.is_cancelled())
-            || self.deadline() <= Instant::now()
+        caller_left || is_abandoned || self.deadline() <= Instant::now()
+    }
+
+    pub(super) fn has_told_of_cancel(&self) -> bool {
+        self.told_of_cancel.load(Ordering::Relaxed)
     }
 
     /// Unless the call is [finished](Waiting::finish), dropping what this returns abandons it.
@@ -90,12 +101,16 @@ impl Timer {
         Waiting(self)
     }
 
-    /// Notes that a thread is inside the call until [`leave`](Self::leave). Says whether the watchdog has yet to be told
-    /// of this timer, if the thread is one that needs `watching`.
-    pub(super) fn enter(&self, watching: bool) -> bool {
+    /// Notes that a thread is inside the call until [`leave`](Self::leave), unless it was abandoned while it waited for one.
+    pub(super) fn enter(&self) -> bool {
         let mut call = self.call.lock();
-        call.on_thread = true;
-        watching && !std::mem::replace(&mut call.is_watched, true)
+        call.on_thread = !call.is_abandoned;
+        call.on_thread
+    }
+
+    /// Says yes only once, to whoever must tell the watchdog of this timer.
+    pub(super) fn needs_watching(&self) -> bool {
+        !self.is_watched.load(Ordering::Relaxed) && !self.is_watched.swap(true, Ordering::Relaxed)
     }
 
     pub(super) fn leave(&self) {

@@ -77,6 +77,8 @@ impl Substream {
     /// Lets the handler free what an unfinished piece holds.
     pub(super) async fn cancel_piece(&mut self) {
         if self.position.in_piece && self.supervisor.binding.function.has_cancel {
+            // The caller has gone already, and calls that are replayed for the hook must not stop for that.
+            self.supervisor.alarm = None;
             let call = HandlerCall { action: Action::Cancel, steering: self.steering() };
             if let Ok(Err(error)) = tokio::time::timeout(CANCEL_GRACE, self.supervisor.try_call(call)).await {
                 tracing::debug!(%error, "the cancel hook failed");

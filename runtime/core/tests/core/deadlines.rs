@@ -179,7 +179,8 @@ async fn the_shortest_deadline_counts_in_every_process() {
 #[tokio::test]
 async fn a_callers_own_deadline_does_not_make_a_function_look_stuck() {
     let trap = Trap::default();
-    let runtime = runtime([Function::table_in_out("trapped", Trapped(trap.0.clone(), "process"))]);
+    let runtime =
+        runtime([Function::table_in_out("trapped", Trapped(trap.0.clone(), "process")).with_max_workers(1)]);
     trap.0.is_set.store(true, SeqCst);
     let outcome = run(&runtime, Call::new("trapped").deadline(DEADLINE), vec![batch([1])]).await;
     assert_fails(outcome, "deadline_exceeded", "the caller's deadline");
@@ -223,4 +224,29 @@ async fn a_handler_sees_its_deadline_and_that_its_caller_has_gone() {
         assert_fails(late, "deadline_exceeded", "");
         assert_idle(&runtime).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 64)]
+async fn a_handler_that_stops_early_at_its_deadline_never_commits() {
+    let runtime = runtime([Function::table_in_out("polite", Polite(Arc::default()))]);
+    let execution = runtime.open(Call::new("polite").deadline(DEADLINE)).await.unwrap();
+    for outcome in join_all((0..60).map(|substream| commit(&execution, substream, vec![batch([-1])]))).await {
+        assert_fails(outcome, "deadline_exceeded", "");
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_misses_its_deadline_while_it_waits_for_a_thread_never_runs() {
+    let (busy, waiting) = (Trap::default(), Trap::default());
+    let other = Function::table_in_out("other", Trapped(waiting.0.clone(), "bind")).with_deadline(DEADLINE);
+    let functions = [trapped(&busy, "process"), other];
+    let runtime =
+        Runtime::builder().functions(functions).handler_threads(NonZero::<usize>::MIN).build().unwrap();
+    [&busy, &waiting].iter().for_each(|trap| trap.0.is_set.store(true, SeqCst));
+    assert_fails(call_trapped(&runtime).await, "deadline_exceeded", "");
+    assert_fails(run(&runtime, Call::new("other"), vec![batch([1])]).await, "deadline_exceeded", "");
+    assert_eq!(Vec::from_iter(runtime.stuck_functions()), ["trapped"]);
+    drop(busy);
+    assert_eq!(call_trapped(&runtime).await.unwrap(), [1]);
+    assert_eq!(waiting.0.caught.load(SeqCst), 0);
 }
