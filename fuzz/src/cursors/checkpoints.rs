@@ -18,7 +18,12 @@ pub(super) fn run(input: &[u8]) -> Outcome {
     with_runtime(async |runtime| turn(runtime, *function, *message, Some(&checkpoint)).await.map(drop))
 }
 
-async fn turn(runtime: &Runtime, function: u8, message: u8, from: Option<&CheckpointRef>) -> Outcome<Stepped> {
+async fn turn(
+    runtime: &Runtime,
+    function: u8,
+    message: u8,
+    from: Option<&CheckpointRef>,
+) -> Outcome<Stepped> {
     let function = FUNCTIONS[usize::from(function) % FUNCTIONS.len()];
     let rows = samples::rows(samples::numbers())?;
     let schema = rows.schema();
