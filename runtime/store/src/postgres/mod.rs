@@ -43,8 +43,8 @@ impl PostgresStore {
     ///
     /// A host other than this machine is reached over TLS, unless the URL has `sslmode=disable`. The server's
     /// certificate and name are checked against `sslrootcert`, or else the system's roots unless `sslmode` is
-    /// `prefer` or `allow`. `sslcert` and
-    /// `sslkey` name a client certificate, and `pool_size` the most connections to hold, which is 16 by default.
+    /// `prefer` or `allow`. `sslcert` and `sslkey` name a client certificate, and `pool_size` the most connections to
+    /// hold, which is 16 by default. `prepared_statements=false` suits a pooler that is not noticed by itself.
     /// Without a password in the URL, the one in `PGPASSWORD` is used.
     ///
     /// Tables that are incomplete, another program's, or newer than [`FORMAT_VERSION`](crate::FORMAT_VERSION)

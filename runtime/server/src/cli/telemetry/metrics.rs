@@ -66,7 +66,7 @@ impl Metrics {
         set("anabranch_substreams", "Open substreams.", activity.substreams as f64);
         set("anabranch_running_calls", "Handler calls that hold a worker.", activity.running_calls as f64);
         set("anabranch_overdue_calls", "Running calls that nobody waits for.", activity.overdue_calls as f64);
-        set("anabranch_stuck_functions", "Functions with no worker left.", stuck as f64);
+        set("anabranch_stuck_functions", "Functions with a call past their deadline.", stuck as f64);
         set("anabranch_memory_bytes", "Bytes that count against the budget.", activity.memory_bytes as f64);
         set("anabranch_memory_budget_bytes", "The memory budget.", runtime.limits().memory_budget as f64);
         set("anabranch_stored_executions", "Executions in the store.", stored);
