@@ -190,6 +190,10 @@ impl Aggregate for ApproxDistinct {
         })?;
         Ok(Arc::new(Int64Array::from(estimates)))
     }
+
+    fn state_size(&self, distinct: &Distinct) -> usize {
+        distinct.sketch.estimated_size()
+    }
 }
 
 #[cfg(test)]

@@ -53,7 +53,9 @@ impl TableFunction for Sequence {
 
     async fn next(&self, cx: &Context<SequenceArgs>, numbers: &mut Range<i64>) -> Result<Option<Output>> {
         let mut wanted = narrowed(cx, numbers.clone());
-        let batch = Int64Array::from_iter_values(wanted.by_ref().take(cx.args().batch_size));
+        let rows = cx.args().batch_size.min(cx.batch_bytes() / size_of::<i64>());
+        let _memory = cx.reserve(rows.min(wanted.size_hint().0) * size_of::<i64>())?;
+        let batch = Int64Array::from_iter_values(wanted.by_ref().take(rows));
         numbers.start = wanted.start;
         (!batch.is_empty()).then(|| cx.batch([Arc::new(batch) as _]).map(Output::new)).transpose()
     }

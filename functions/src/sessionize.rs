@@ -7,22 +7,22 @@ use std::sync::Arc;
 
 use anabranch_core::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
 use anabranch_core::arrow::compute::{
-    SortOptions, cast, concat_batches, filter_record_batch, is_not_null, take,
+    SortColumn, SortOptions, cast, concat_batches, filter_record_batch, is_not_null, take,
 };
 use anabranch_core::arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type, Int64Type, Schema};
 use anabranch_core::arrow::row::{RowConverter, Rows, SortField};
 use anabranch_core::{Args, Batches, Bind, Buffering, Context, Error, Function, Result, Spool, States};
 use anabranch_values::{Extension, per_second};
-use futures::TryStreamExt;
+use futures::{TryStreamExt, stream};
 
 use crate::extension::to_native;
 use crate::values::{check_comparable, plain, sortable};
 
 /// In nanoseconds.
 const SECOND: i128 = 1_000_000_000;
-const ROWS_PER_BATCH: usize = 8192;
-/// Finalize gathers at least this many sessions between two merges.
-const LEAST_ROWS_PER_MERGE: usize = 1 << 20;
+/// Merging takes many times the memory of the events.
+const ROWS_PER_MERGE: usize = 1 << 16;
+const NULLS_LAST: SortOptions = SortOptions { descending: false, nulls_first: false };
 
 /// `sessionize(TABLE, key :=, time :=, gap_seconds :=)`: a row for each session, sorted by key and start.
 pub fn sessionize() -> Function {
@@ -74,34 +74,41 @@ impl Buffering for Sessionize {
         spool: &mut Spool,
         input: RecordBatch,
     ) -> Result<()> {
-        spool.append(merge(&sessions_of_one(&input, cx.args().columns)?, cx.args().gap_seconds)?);
+        for start in (0..input.num_rows()).step_by(ROWS_PER_MERGE) {
+            let events = input.slice(start, ROWS_PER_MERGE.min(input.num_rows() - start));
+            spool.append(merge(&sessions_of_one(&events, cx.args().columns)?, cx.args().gap_seconds)?);
+        }
         Ok(())
     }
 
     async fn finalize(&self, cx: &Context<SessionizeArgs>, states: States<()>) -> Result<Batches> {
-        let merged = |parts: Vec<RecordBatch>| {
-            let all = concat_batches(cx.output_schema(), &parts)?;
-            drop(parts);
-            merge(&all, cx.args().gap_seconds)
+        let (key, gap_seconds) = (cx.output_schema().field(0).clone(), cx.args().gap_seconds);
+        let has_spellings = has_spellings(&key);
+        let by = move |sessions: &RecordBatch| {
+            let columns = [sortable(&key, sessions.column(0))?, sessions.column(1).clone()];
+            let columns = columns.into_iter().take(if has_spellings { 1 } else { 2 });
+            Ok(columns.map(|values| SortColumn { values, options: Some(NULLS_LAST) }).collect())
         };
-        let (mut spool, mut parts, mut rows, mut due) = (states.spool(), Vec::new(), 0, LEAST_ROWS_PER_MERGE);
-        while let Some(part) = spool.try_next().await? {
-            rows += part.num_rows();
-            parts.push(part);
-            // Merging whenever the rows have doubled keeps both the memory and the total time low.
-            if rows >= due {
-                parts = vec![merged(parts)?];
-                rows = parts[0].num_rows();
-                due = LEAST_ROWS_PER_MERGE.max(2 * rows);
-            }
-        }
-        let sessions = merged(parts)?;
-        let starts = (0..sessions.num_rows()).step_by(ROWS_PER_BATCH);
-        Ok(starts
-            .map(|start| sessions.slice(start, ROWS_PER_BATCH.min(sessions.num_rows() - start)))
-            .collect::<Vec<_>>()
-            .into())
+        // A key's spelling is chosen from all its rows. Otherwise even one key may be larger than memory.
+        let sorted = if has_spellings { cx.group(states.spool(), by) } else { cx.sort(states.spool(), by) };
+        // The last session of a batch waits for the next, which may prolong it.
+        let open = RecordBatch::new_empty(cx.output_schema().clone());
+        Ok(Batches::new(stream::try_unfold(Some((sorted, open)), move |merging| async move {
+            let Some((mut sorted, open)) = merging else { return Ok(None) };
+            let Some(next) = sorted.try_next().await? else { return Ok(Some((open, None))) };
+            let sessions = merge(&concat_batches(open.schema_ref(), [&open, &next])?, gap_seconds)?;
+            let closed = sessions.num_rows().saturating_sub(1);
+            let open = sessions.slice(closed, sessions.num_rows() - closed);
+            Ok(Some((sessions.slice(0, closed), Some((sorted, open)))))
+        })))
     }
+}
+
+/// Whether keys that are equal can have been sent in different ways.
+fn has_spellings(key: &Field) -> bool {
+    key.data_type().is_nested()
+        || matches!(key.data_type(), DataType::Interval(_))
+        || Extension::of(key) == Some(Extension::Bool8)
 }
 
 fn sessions_of_one(events: &RecordBatch, [key, time]: [usize; 2]) -> Result<RecordBatch> {
@@ -167,7 +174,7 @@ fn merge_by<T: Copy + PartialOrd>(
     }
     let firsts = UInt32Array::from_iter_values(merged.iter().map(|session| session.0 as u32));
     let lasts = UInt32Array::from_iter_values(merged.iter().map(|session| session.1 as u32));
-    let spellings = spellings(sessions.column(0), &keys, &order)?;
+    let spellings = spellings(sessions.schema_ref().field(0), sessions.column(0), &keys, &order)?;
     let spellings = UInt32Array::from_iter_values(merged.iter().map(|session| spellings[session.0]));
     let counts = Int64Array::from_iter_values(merged.iter().map(|session| session.2));
     let pick = |column, rows| take(sessions.column(column), rows, None);
@@ -178,19 +185,16 @@ fn merge_by<T: Copy + PartialOrd>(
 }
 
 fn key_rows(keys: &ArrayRef) -> Result<Rows> {
-    let key = SortField::new_with_options(
-        keys.data_type().clone(),
-        SortOptions { descending: false, nulls_first: false },
-    );
+    let key = SortField::new_with_options(keys.data_type().clone(), NULLS_LAST);
     Ok(RowConverter::new(vec![key]).map_err(Error::invalid)?.convert_columns(std::slice::from_ref(keys))?)
 }
 
 /// For each row, the row whose key stands for all that equal it, as 24 hours may for 1 day.
 ///
 /// It is the least as it was sent, so the choice does not depend on the order of the events.
-fn spellings(sent: &ArrayRef, keys: &Rows, order: &[usize]) -> Result<Vec<u32>> {
+fn spellings(field: &Field, sent: &ArrayRef, keys: &Rows, order: &[usize]) -> Result<Vec<u32>> {
     let mut spellings: Vec<_> = (0..order.len() as u32).collect();
-    if !sent.data_type().is_nested() && !matches!(sent.data_type(), DataType::Interval(_) | DataType::Int8) {
+    if !has_spellings(field) {
         return Ok(spellings);
     }
     let sent = key_rows(sent)?;

@@ -24,8 +24,8 @@ class Server:
     """A `serve` process on free loopback ports. `listeners` has the URL of each, by name."""
 
     def __init__(self, store, *flags, binary="anabranch", listeners=None, stderr=None):
-        self.catalog = CATALOGS[binary]
-        program = BINARY if binary == "anabranch" else BINARY.with_name(binary)
+        self.catalog = CATALOGS.get(binary, "anabranch")
+        program = BINARY if binary == "anabranch" else BINARY.parent / binary
         self.command = [program, "serve", "--store", store]
         self.flags = flags
         self.stderr = stderr

@@ -180,8 +180,7 @@ class TestBufferingEightTimesTheMemoryBudget:
         for file in tmp_path.iterdir():
             file.unlink()
         print(f"peak RSS: {peak / MIB:.0f} MiB")
-        # The budget leaves out the program itself, messages in transit and what the allocator keeps.
-        assert peak < self.BUDGET + 256 * MIB
+        assert peak < self.BUDGET * 5 // 4 + 128 * MIB
 
     @contextmanager
     def send(self, client, descriptor, batches):

@@ -35,6 +35,14 @@ fn results_are_exact_under_every_fault() {
 }
 
 #[test]
+fn results_are_exact_on_a_budget_that_makes_them_spill() {
+    let (passed, report) = harness("--seed 6 --executions 300 --kills 3 --memory-mib 8");
+    assert!(passed, "{report}");
+    assert_eq!(count(&report, "checked: executions"), 300, "{report}");
+    assert!(count(&report, "fault: groups spilled") > 0, "{report}");
+}
+
+#[test]
 fn replicas_that_share_a_store_are_exact() {
     let (passed, report) = harness("--seed 2 --executions 100 --kills 3 --replicas 2");
     assert!(passed, "{report}");
@@ -57,7 +65,7 @@ fn replicas_on_postgres_are_exact_while_it_restarts() {
 #[ignore = "needs PostgreSQL, which .ci/run installs"]
 fn replicas_on_postgres_are_exact_through_promotions_of_a_synchronous_standby() {
     let (passed, report) = harness(
-        "--seed 5 --executions 150 --kills 2 --replicas 2 --store postgres --restarts 0 --failovers 2",
+        "--seed 5 --executions 150 --kills 2 --replicas 2 --store postgres --restarts 0 --failovers 2 --memory-mib 8",
     );
     assert!(passed, "{report}");
     assert_eq!(count(&report, "checked: executions"), 150, "{report}");

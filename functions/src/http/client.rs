@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
-use anabranch_core::{Error, Result};
+use anabranch_core::{Context, Error, Reservation, Result};
 use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER};
 use reqwest::{Method, StatusCode};
 use tokio::time::sleep;
@@ -35,17 +35,27 @@ pub(super) struct Response {
     pub(super) status: StatusCode,
     pub(super) headers: HeaderMap,
     pub(super) body: Vec<u8>,
+    /// For the body, and for its copy in the output.
+    pub(super) memory: Reservation,
 }
 
 /// Why there is no whole response. It never quotes the URL, whose query may hold a key.
 pub(super) struct Failure {
     pub(super) message: String,
     pub(super) is_transient: bool,
+    /// The server's own trouble, which fails the call and not the row.
+    pub(super) refusal: Option<Error>,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { message: String::new(), is_transient: false, refusal: Some(error) }
+    }
 }
 
 impl From<String> for Failure {
     fn from(message: String) -> Self {
-        Self { message, is_transient: false }
+        Self { message, is_transient: false, refusal: None }
     }
 }
 
@@ -58,7 +68,7 @@ impl From<reqwest::Error> for Failure {
         if error.is_timeout() {
             message = "the request timed out (see timeout_seconds)".into();
         }
-        Self { message, is_transient: !error.is_builder() }
+        Self { message, is_transient: !error.is_builder(), refusal: None }
     }
 }
 
@@ -79,8 +89,9 @@ impl Client {
     }
 
     /// `home` is the row's own URL. The caller's headers and body go to its origin alone.
-    pub(super) async fn send(
+    pub(super) async fn send<A>(
         &self,
+        cx: &Context<A>,
         options: &Options,
         home: &Url,
         mut url: Url,
@@ -97,7 +108,7 @@ impl Client {
             let mut headers = if at_home { options.headers.clone() } else { HeaderMap::new() };
             headers.extend(options.credentials.for_url(&url).cloned().unwrap_or_default());
             let response =
-                with_retries(options, || self.once(options, &method, &url, &headers, body)).await?;
+                with_retries(options, || self.once(cx, options, &method, &url, &headers, body)).await?;
             let location = response
                 .headers
                 .get(LOCATION)
@@ -114,8 +125,9 @@ impl Client {
         Err(format!("it was redirected more than {MAX_REDIRECTS} times").into())
     }
 
-    async fn once(
+    async fn once<A>(
         &self,
+        cx: &Context<A>,
         options: &Options,
         method: &Method,
         url: &Url,
@@ -128,13 +140,14 @@ impl Client {
             http.request(method.clone(), url.clone()).headers(headers.clone()).timeout(options.timeout);
         let mut response =
             body.into_iter().fold(request, |request, body| request.body(body.to_owned())).send().await?;
-        let mut body = Vec::new();
+        let (mut body, mut memory) = (Vec::new(), cx.reserve(0)?);
         while let Some(chunk) = response.chunk().await? {
             if body.len() + chunk.len() > options.max_body_bytes {
                 return Err(
                     format!("the body is larger than max_body_bytes = {}", options.max_body_bytes).into()
                 );
             }
+            memory.resize(2 * (body.len() + chunk.len()))?;
             body.extend_from_slice(&chunk);
         }
         Ok(Response {
@@ -142,6 +155,7 @@ impl Client {
             status: response.status(),
             headers: std::mem::take(response.headers_mut()),
             body,
+            memory,
         })
     }
 

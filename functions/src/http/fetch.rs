@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use anabranch_core::arrow::array::{Int32Array, RecordBatch, StringArray};
 use anabranch_core::arrow::datatypes::{DataType, Field, Schema};
-use anabranch_core::{Bind, Column, Context, Error, Function, Output, Result, RowTransform, Varargs};
+use anabranch_core::{
+    Bind, Column, Context, Error, Function, Output, Reservation, Result, RowTransform, Varargs,
+};
 use url::Url;
 
 use super::Client;
-use super::request::{Options, request_args};
+use super::client::Failure;
+use super::request::request_args;
 
 pub(super) fn function(client: &Arc<Client>) -> Function {
     Function::row_transform("http_fetch", Fetch(client.clone()))
@@ -35,6 +38,7 @@ struct Fetched {
     status: Option<i32>,
     body: Option<String>,
     error: Option<String>,
+    _memory: Option<Reservation>,
 }
 
 impl RowTransform for Fetch {
@@ -56,7 +60,7 @@ impl RowTransform for Fetch {
         for (row, url) in args.url.of(&input).iter().enumerate() {
             let body = args.row_body.first().and_then(|bodies| bodies.of(&input).iter().nth(row).flatten());
             rows.push(match url {
-                Some(url) => self.fetch(&args.options, url, body.or(args.body.as_deref())).await,
+                Some(url) => self.fetch(cx, url, body.or(args.body.as_deref())).await?,
                 None => Fetched::default(),
             });
         }
@@ -68,14 +72,17 @@ impl RowTransform for Fetch {
 }
 
 impl Fetch {
-    async fn fetch(&self, options: &Options, url: &str, body: Option<&str>) -> Fetched {
+    async fn fetch(&self, cx: &Context<FetchArgs>, url: &str, body: Option<&str>) -> Result<Fetched> {
         let response = match Url::parse(url) {
-            Ok(url) => self.0.send(options, &url, url.clone(), body).await.map_err(|failure| failure.message),
-            Err(error) => Err(format!("it is not a URL: {error}")),
+            Ok(url) => self.0.send(cx, &cx.args().options, &url, url.clone(), body).await,
+            Err(error) => Err(format!("it is not a URL: {error}").into()),
         };
         let response = match response {
             Ok(response) => response,
-            Err(error) => return Fetched { error: Some(error), ..Fetched::default() },
+            Err(Failure { refusal: Some(refusal), .. }) => return Err(refusal),
+            Err(Failure { message, .. }) => {
+                return Ok(Fetched { error: Some(message), ..Fetched::default() });
+            }
         };
         let body = String::from_utf8(response.body).ok();
         let error = match &body {
@@ -83,6 +90,11 @@ impl Fetch {
             None => Some("the body is not UTF-8 text".to_owned()),
             Some(_) => None,
         };
-        Fetched { status: Some(response.status.as_u16().into()), body, error }
+        Ok(Fetched {
+            status: Some(response.status.as_u16().into()),
+            body,
+            error,
+            _memory: Some(response.memory),
+        })
     }
 }

@@ -120,17 +120,22 @@ impl RowTransform for Paginate {
             format!("page {} of {}{}", walk.pages, first.origin().ascii_serialization(), first.path());
         let failed = |failure: Failure| {
             let kind = if failure.is_transient { ErrorKind::Unavailable } else { ErrorKind::InvalidArgument };
-            Error::new(kind, "page_failed", format!("{place}: {}", failure.message))
+            failure
+                .refusal
+                .unwrap_or_else(|| Error::new(kind, "page_failed", format!("{place}: {}", failure.message)))
         };
         if walk.pages > args.max_pages {
             return Err(failed(format!("there are more pages than max_pages = {}", args.max_pages).into()));
         }
-        let response =
-            self.0.send(&args.options, &first, url.clone(), args.body.as_deref()).await.map_err(failed)?;
+        let response = self
+            .0
+            .send(cx, &args.options, &first, url.clone(), args.body.as_deref())
+            .await
+            .map_err(failed)?;
         if !response.status.is_success() {
             return Err(failed(Failure {
-                message: format!("HTTP {}", response.status),
                 is_transient: is_transient(response.status),
+                ..format!("HTTP {}", response.status).into()
             }));
         }
         let page = Page::read(&response, args, &first).map_err(|fault| failed(fault.into()))?;

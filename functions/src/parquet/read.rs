@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anabranch_core::arrow::array::RecordBatch;
 use anabranch_core::arrow::datatypes::{Schema, TimeUnit};
 use anabranch_core::{
-    Args, Bind, Cardinality, Context, Error, Function, Level, Output, Result, TableFunction,
+    Args, Bind, Cardinality, Context, Error, Function, Level, Output, Reservation, Result, TableFunction,
 };
 use anabranch_files::dataset::{Columns, Dataset, Mapping};
 use anabranch_files::parquet::{ParquetFile, RowGroup};
@@ -83,6 +83,7 @@ struct Rows {
     mapping: Mapping,
     /// The output's columns that it gives.
     columns: Vec<usize>,
+    _memory: Reservation,
 }
 
 struct Read(Access);
@@ -229,12 +230,16 @@ fn next_batch(
             (0..dataset.schema().fields().len()).filter(|&it| cx.needs_column(it)).collect();
         let mapping = dataset.mapping(path, file.schema().fields(), &columns)?;
         let batch_rows = cx.args().batch_size.min(mapping.most_rows);
-        let batches = file.read(piece.row_group, &mapping.needed, piece.rows_read, batch_rows)?;
-        Ok::<_, anabranch_files::Error>(Rows { batches, mapping, columns })
+        let batches =
+            file.read(piece.row_group, &mapping.needed, piece.rows_read, batch_rows, cx.batch_bytes())?;
+        Ok::<_, anabranch_files::Error>((batches, mapping, columns))
     };
-    let Rows { batches, mapping, columns } = match rows {
+    let Rows { batches, mapping, columns, .. } = match rows {
         Some(rows) => rows,
-        None => rows.insert(start().map_err(|error| error.of(path))?),
+        None => {
+            let (batches, mapping, columns) = start().map_err(|error| error.of(path))?;
+            rows.insert(Rows { _memory: cx.reserve(batches.memory())?, batches, mapping, columns })
+        }
     };
     let batch = batches.next_batch().and_then(|batch| batch.map(|batch| mapping.apply(&batch)).transpose());
     let batch = batch.map_err(|error| error.of(path))?;

@@ -67,9 +67,9 @@ impl Buffering for Write {
         let schema = types::native_schema(cx.input_schema())?;
         let encoder = encoder(&schema, cx.args())?;
         Ok(Batches::new(stream::try_unfold(
-            Some((cx.clone(), schema, states.spool(), encoder, file, 0)),
+            Some((cx.clone(), schema, states.spool(), (encoder, cx.reserve(0)?), file, 0)),
             |writing| async move {
-                let Some((cx, schema, mut spool, mut encoder, mut file, rows)) = writing else {
+                let Some((cx, schema, mut spool, (mut encoder, mut memory), mut file, rows)) = writing else {
                     return Ok(None);
                 };
                 let nothing = RecordBatch::new_empty(cx.output_schema().clone());
@@ -85,7 +85,12 @@ impl Buffering for Write {
                     return Ok(Some((if cx.copy().is_ok() { nothing } else { report()? }, None)));
                 };
                 file.append(&encoder.encode(&types::native_batch(cx.input_schema(), &schema, &batch)?)?)?;
-                Ok(Some((nothing, Some((cx, schema, spool, encoder, file, rows + batch.num_rows() as i64)))))
+                // A row group is copied as it leaves.
+                memory.resize(2 * encoder.memory())?;
+                Ok(Some((
+                    nothing,
+                    Some((cx, schema, spool, (encoder, memory), file, rows + batch.num_rows() as i64)),
+                )))
             },
         )))
     }

@@ -118,9 +118,13 @@ impl Progress {
         self.rows.store(rows, Ordering::Relaxed);
     }
 
+    pub(crate) fn age(&self) -> Duration {
+        self.started.elapsed()
+    }
+
     pub(crate) fn report(&self) -> OpenSubstream {
         let (batches, rows) = (self.batches.load(Ordering::Relaxed), self.rows.load(Ordering::Relaxed));
-        OpenSubstream { age: self.started.elapsed(), batches, rows, ..self.opened.clone() }
+        OpenSubstream { age: self.age(), batches, rows, ..self.opened.clone() }
     }
 }
 

@@ -14,6 +14,7 @@
 //! The `anabranch` crate does not show this module, which may change in any release.
 
 use std::fmt::Debug;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anabranch_filter::{Filter, History};
@@ -24,15 +25,26 @@ pub use crate::call::{Columns, Request};
 pub use crate::caller::{Caller, Opened, ReplyStream, fan_out, merge, scan, start_each};
 pub use crate::describe::{Negotiation, negotiate};
 pub use crate::error::{closest, suggestion};
+pub use crate::memory::{Account, Stop, TRIFLE};
 pub use crate::recent::Recent;
 pub use crate::scheduler::{Executor, on_executor, spawn_nearby};
 pub use crate::session::{GroupTable, Lockstep, ScanSession, Session, Sessions, TableSession};
 pub use crate::turns::{CheckpointRef, Stepped, Turns};
-use crate::{Call, Runtime};
+use crate::{Call, Execution, Runtime};
 
 /// A runtime's sessions.
 pub fn sessions(runtime: &Runtime) -> &Sessions {
     &runtime.0.sessions
+}
+
+/// A new account in the memory budget, for the messages of one stream on their way in and out.
+pub fn account(runtime: &Runtime, principal: &str) -> Account {
+    runtime.services().memory.account(principal, None)
+}
+
+/// Says that nobody will release a stored scan, and that it is finished once these substreams have been read.
+pub fn expect_readers(scan: &Execution, substreams: Range<u64>) {
+    scan.finished().expect_readers(scan.invocation(), substreams);
 }
 
 /// All that a call asks for.

@@ -10,8 +10,9 @@ use tracing::Span;
 
 use crate::admission::{Admitted, Progress, Roster};
 use crate::call::Secrets;
+use crate::disk::Disk;
 use crate::error::Phase;
-use crate::memory::Memory;
+use crate::memory::{Account, Memory};
 use crate::meters::Meters;
 use crate::registry::{Entry, Registry};
 use crate::scheduler::{Lane, Watchdog};
@@ -23,7 +24,8 @@ pub(crate) struct Services {
     pub(crate) limits: Limits,
     pub(crate) substreams: Arc<Roster<Progress>>,
     pub(crate) ephemeral_executions: Arc<Roster<()>>,
-    pub(crate) memory: Memory,
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) disk: Arc<Disk>,
     pub(crate) tasks: TaskTracker,
     pub(crate) shutdown: CancellationToken,
     /// Whether each handler call is first run and undone, for a [check](crate::testing::Check).
@@ -91,12 +93,17 @@ impl Invocation {
         &self.services.limits
     }
 
+    /// A new account, for one of the call's streams.
+    pub(crate) fn account(&self) -> Account {
+        self.services.memory.account(&self.call.principal, Some(self.id))
+    }
+
     /// Lets a substream in, before anything is bound or stored for it.
-    pub(crate) fn admit_substream(&self, id: u64) -> Result<Admitted<Progress>> {
-        let (services, principal) = (&self.services, &self.call.principal);
-        services.memory.check("one more substream")?;
+    pub(crate) fn admit_substream(&self, id: u64) -> Result<(Admitted<Progress>, Account)> {
+        let (principal, account) = (&self.call.principal, self.account());
+        account.admit("one more substream")?;
         let progress = Progress::new(self.id, self.function().name(), principal, id);
-        services.substreams.admit(self.limits(), principal, progress)
+        Ok((self.services.substreams.admit(self.limits(), principal, progress)?, account))
     }
 
     /// Counts an execution that the store does not count.

@@ -1,7 +1,7 @@
 //! Anabranch's function traits, actors and scheduler. It knows no wire format.
 //!
 //! Authors implement one of [`ScalarFunction`], [`RowTransform`], [`TableFunction`], [`TableInOut`],
-//! [`Buffering`] or [`Aggregate`], or hand a closure to [`Function::from_fn`]. Callers register functions with a
+//! [`Buffering`], [`Keyed`] or [`Aggregate`], or hand a closure to [`Function::from_fn`]. Callers register functions with a
 //! [`Runtime`], and get streams back.
 //!
 //! ```
@@ -25,17 +25,20 @@
 mod error;
 
 mod batch;
+mod gauge;
 mod limits;
 mod recent;
 mod rows;
 
 mod admission;
 mod args;
+mod disk;
 mod memory;
 mod meters;
 
 mod call;
 mod scheduler;
+mod sort;
 
 mod function;
 
@@ -82,12 +85,13 @@ pub use error::{Error, ErrorKind, Result};
 pub use execution::Execution;
 pub use function::{
     Aggregate, Batches, Bind, Buffering, CacheControl, CacheScope, Cardinality, Context, Example, Function,
-    Groups, Kind, Level, Log, Metadata, Monotonicity, Output, RowFn, RowTransform, ScalarFunction, Spool,
-    Stability, State, States, TableFunction, TableInOut, Validators,
+    Groups, Keyed, Kind, Level, Log, Metadata, Monotonicity, Output, RowFn, RowTransform, ScalarFunction,
+    Spool, Stability, State, States, TableFunction, TableInOut, Validators,
 };
 pub use futures;
 pub use handler::Reply;
 pub use limits::Limits;
+pub use memory::Reservation;
 pub use rows::Rows;
 pub use runtime::{Activity, Runtime, RuntimeBuilder};
 pub use substream::Input;

@@ -31,9 +31,14 @@ pub struct Limits {
     pub max_spool_bytes: u64,
     /// The size of a reply whose pages are joined, for a client that cannot page. 256 MiB by default.
     pub max_joined_reply_bytes: usize,
-    /// How much all states, spool buffers and unread replies may hold together. Past it, new substreams are
-    /// refused, spools spill at once, and a state that grows fails; nothing waits. 4 GiB by default.
+    /// How much memory all that grows with the input may take: messages, batches, states, replies and finalizes.
+    /// From half of it on, what can spill does. Past it, the call that holds the most fails, of the principal
+    /// that holds the most; nothing waits. 4 GiB by default.
     pub memory_budget: usize,
+    /// How much of it one principal may have. By default, all.
+    pub memory_budget_per_principal: Option<usize>,
+    /// How much all spools, recorded results and spilled runs may hold together. By default, what the disks can.
+    pub disk_budget: Option<u64>,
     /// How many substreams may be open. 65,536 by default.
     pub max_substreams: usize,
     /// How many of them one principal may have. By default, all.
@@ -60,6 +65,8 @@ impl Default for Limits {
             max_spool_bytes: 64 << 30,
             max_joined_reply_bytes: 256 * MIB,
             memory_budget: MIB.saturating_mul(4096),
+            memory_budget_per_principal: None,
+            disk_budget: None,
             max_substreams: 65_536,
             max_substreams_per_principal: None,
             max_executions: 100_000,
@@ -71,9 +78,9 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// How much of its spools and results a store in memory holds before it spills to disk.
+    /// How much of its states, spools and results a store in memory holds before it spills to disk.
     pub(crate) fn spill_threshold(&self) -> usize {
-        (self.memory_budget / 8).min(64 * MIB)
+        (self.memory_budget / 16).min(64 * MIB)
     }
 }
 

@@ -40,6 +40,11 @@ impl<K: Hash + Eq, V: ?Sized> Recent<K, V> {
         self.table.lock().touch(key)
     }
 
+    /// Whether the key has a value. Asking is not a use.
+    pub fn contains(&self, key: &K) -> bool {
+        self.table.lock().entries.contains_key(key)
+    }
+
     /// Uses the value of this key, which is `value` unless the key has one already.
     pub fn get_or_insert(&self, key: K, value: Arc<V>, weight: usize) -> Arc<V> {
         let mut table = self.table.lock();
@@ -62,7 +67,10 @@ impl<K: Hash + Eq, V: ?Sized> Recent<K, V> {
     /// Forgets a value now.
     pub fn remove(&self, key: &K) {
         let mut table = self.table.lock();
-        table.weight -= table.entries.remove(key).map_or(0, |entry| entry.weight);
+        let removed = table.entries.remove(key);
+        table.weight -= removed.as_ref().map_or(0, |entry| entry.weight);
+        // A large value takes long to free.
+        drop(table);
     }
 
     /// Forgets the values that are not in use, unless they may `stay` after being idle for that long.

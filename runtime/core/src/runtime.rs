@@ -13,6 +13,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::admission::{Counted, Roster};
 use crate::coordinator::Stores;
+use crate::disk::Disk;
 use crate::execution::Executions;
 use crate::invocation::Services;
 use crate::memory::Memory;
@@ -113,7 +114,7 @@ impl Runtime {
         let workers = || self.services().registry.entries().map(|entry| &entry.workers);
         Activity {
             substreams: self.services().substreams.len(),
-            memory_bytes: self.services().memory.used.get(),
+            memory_bytes: self.services().memory.used(),
             tasks: self.services().tasks.len(),
             running_calls: workers().map(|workers| workers.running.get()).sum(),
             overdue_calls: workers().map(|workers| workers.overdue.get()).sum(),
@@ -229,21 +230,29 @@ impl RuntimeBuilder {
         let seats = Seats::of(&tokio, self.handler_threads)?;
         let registry = Registry::new(self.functions, &seats, self.limits.call_deadline)?;
         let (stores, shutdown) = (Stores::new(self.store, &self.limits), CancellationToken::new());
-        let lease = self.limits.execution_lease;
+        let (lease, measured) = (self.limits.execution_lease, stores.clone());
         let services = Services {
             registry,
             substreams: Roster::new(Counted::Substreams),
             ephemeral_executions: Roster::new(Counted::Executions),
-            memory: Memory::new(self.limits.memory_budget),
+            memory: Memory::new(&self.limits),
+            disk: Disk::new(
+                self.limits.disk_budget,
+                Box::new(move || Box::pin(measured.clone().chunk_bytes())),
+            ),
             limits: self.limits,
             tasks: TaskTracker::new(),
             shutdown: shutdown.clone(),
             rehearses_restarts: self.rehearses_restarts,
             watchdog: Watchdog::start(&tokio, seats),
         };
-        let executions = Executions::new(services, stores.clone());
+        let executions = Executions::new(services, stores);
         let sessions = Arc::new(Sessions::new(executions.clone()));
-        let sweeper = tokio.spawn(shutdown.run_until_cancelled_owned(sweep(stores, sessions.clone(), lease)));
+        let sweeper = tokio.spawn(shutdown.run_until_cancelled_owned(sweep(
+            executions.clone(),
+            sessions.clone(),
+            lease,
+        )));
         Ok(Runtime(Arc::new(Parts { executions, sessions, _sweeper: AbortOnDropHandle::new(sweeper) })))
     }
 }
@@ -254,8 +263,8 @@ impl fmt::Debug for RuntimeBuilder {
     }
 }
 
-/// Ends the executions and the sessions whose lease has run out.
-async fn sweep(stores: Stores, sessions: Arc<Sessions>, lease: Duration) {
+/// Ends the executions and the sessions whose lease has run out, and the executions that are finished.
+async fn sweep(executions: Arc<Executions>, sessions: Arc<Sessions>, lease: Duration) {
     let tick = || tokio::time::sleep((lease / 2).min(Duration::from_secs(60)));
     let expire_sessions = async {
         loop {
@@ -267,8 +276,14 @@ async fn sweep(stores: Stores, sessions: Arc<Sessions>, lease: Duration) {
     let expire_stored = async {
         loop {
             tick().await;
-            stores.expire().await;
+            executions.stores.expire().await;
         }
     };
-    tokio::join!(expire_sessions, expire_stored);
+    let release_finished = async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            executions.finished.sweep(lease).await;
+        }
+    };
+    tokio::join!(expire_sessions, expire_stored, release_finished);
 }

@@ -81,6 +81,11 @@ impl Turns {
         Ok(Self { invocation, secrets, stores, execution, id, input_schema, binding: OnceCell::new() })
     }
 
+    /// Whether this scan was released with all its pieces read, so that a stream which joins it now has no rows.
+    pub fn is_used_up(runtime: &Runtime, scan: ExecutionId, principal: &str) -> bool {
+        runtime.0.executions.finished.was_used_up(scan, principal)
+    }
+
     /// Runs one turn. The first has no checkpoint, and may have no inputs.
     ///
     /// `inputs` hold at most one batch or [`Input::Resume`], after any filters and validators. Pages come on request,
@@ -119,10 +124,9 @@ impl Turns {
         if let (None, Some(coordinator), Some(schema)) = (from, self.commits_to(), input_schema) {
             coordinator.begin_first_turn(self.id, schema).await?;
         }
-        let part = match (&self.execution, input_schema) {
-            (Some(execution), None) => Part::Scan(execution.coordinator().clone()),
-            _ => Part::Alone,
-        };
+        let scan = self.execution.as_ref().filter(|_| input_schema.is_none());
+        let part = scan.map_or(Part::Alone, |scan| Part::Scan(scan.coordinator().clone()));
+        let is_cancel = inputs.iter().any(|input| matches!(input, Input::End));
         let admitted = invocation.admit_substream(self.id)?;
         let mut substream = Substream::new(invocation, admitted, binding.clone(), Some(self.id), part);
         substream.in_turns = true;
@@ -135,11 +139,17 @@ impl Turns {
             let _ = invocation.services.tasks.spawn(async move { substream.close(None).await }).await;
             None
         } else {
-            Some(substream.checkpoint()?)
+            Some(substream.checkpoint().await?)
         };
         if let Some(coordinator) = self.commits_to() {
             let snapshot = next.as_ref().and_then(Checkpoint::snapshot_to_commit);
             coordinator.end_turn(self.id, turn_after(from), snapshot).await?;
+        }
+        if let Some(scan) = scan.filter(|_| from.is_none() || next.is_none()) {
+            scan.coordinator().note_reader(self.id, next.is_none()).await?;
+            if next.is_none() {
+                scan.finished().note_last_turn(invocation, !is_cancel);
+            }
         }
         Ok((binding.shape.schema().clone(), reply, next))
     }
@@ -178,8 +188,8 @@ impl Turns {
     /// Seals an execution and records its result, if the latest turn of every substream has committed. The reply has
     /// no rows, only the handler's logs.
     pub async fn finalize(execution: &Execution) -> Result<Stepped> {
-        let result =
-            execution.coordinator().finalize(None, Start::BindWith(execution.secrets.clone())).await?;
+        let (start, account) = (Start::BindWith(execution.secrets.clone()), execution.invocation().account());
+        let result = execution.coordinator().finalize(None, start, account).await?;
         let no_rows = Reply::new(RecordBatch::new_empty(result.schema.clone()));
         Ok(Stepped::new(&result.schema, Some(Reply { is_final: true, logs: result.logs.take(), ..no_rows })))
     }
@@ -187,6 +197,9 @@ impl Turns {
     /// A chunk of the recorded result, counted from 0. Past the last one there is no reply.
     pub async fn result_chunk(execution: &Execution, index: u64) -> Result<Stepped> {
         let rows = execution.coordinator().result_chunk(index).await?;
+        if rows.num_rows() == 0 {
+            execution.finished().note_last_turn(execution.invocation(), false);
+        }
         let chunk = Reply { is_final: true, ..Reply::new(rows) };
         Ok(Stepped::new(&chunk.batch.schema(), Some(chunk).filter(|chunk| chunk.batch.num_rows() > 0)))
     }

@@ -63,6 +63,21 @@ impl Decoder {
         Ok(len as usize)
     }
 
+    /// How much memory decoding this message takes beside its body, which is none unless that is compressed.
+    /// What is wrong with a message is left for [`decode`](Self::decode) to say.
+    pub fn inflated_len(&self, header: &[u8], body: &Buffer) -> usize {
+        let batch = self.parse(header).ok().and_then(|message| {
+            message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data())
+        });
+        let compressed = batch.filter(|batch| batch.compression().is_some());
+        compressed.and_then(|batch| self.size(batch, body).ok()).unwrap_or(0) as usize
+    }
+
+    /// The size of the dictionaries that it holds.
+    pub fn dictionary_bytes(&self) -> usize {
+        self.dictionary_bytes.values().sum::<u64>() as usize
+    }
+
     /// Decodes the next message. A body that is aligned to 16 bytes is not copied.
     pub fn decode(&mut self, header: &[u8], body: Buffer) -> Result<Decoded, Error> {
         let message = self.parse(header)?;
@@ -173,8 +188,12 @@ impl Decoder {
         self.schema.as_ref().ok_or_else(|| Error::invalid(format!("{what} arrived before the schema")))
     }
 
-    /// The size that a batch will have in memory, checked before anything is allocated for it.
     fn measure(&mut self, batch: ipc::RecordBatch<'_>, body: &Buffer) -> Result<u64, Error> {
+        self.size(batch, body).inspect(|size| self.total_bytes = self.total_bytes.saturating_add(*size))
+    }
+
+    /// The size that a batch will have in memory, checked before anything is allocated for it.
+    fn size(&self, batch: ipc::RecordBatch<'_>, body: &Buffer) -> Result<u64, Error> {
         // Null, run-end and zero-column data can claim any length for free. Let each row cost one bit.
         let max_rows = self.max_bytes.saturating_mul(8);
         within("the number of rows", count(batch.length())?, max_rows)?;
@@ -194,7 +213,6 @@ impl Decoder {
             size = size.saturating_add(declared.and_then(|len| u64::try_from(len).ok()).unwrap_or(len));
         }
         within("the uncompressed size of a batch in bytes", size, self.max_bytes)?;
-        self.total_bytes = self.total_bytes.saturating_add(size);
         Ok(size)
     }
 }

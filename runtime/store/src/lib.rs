@@ -14,7 +14,7 @@ mod stored;
 
 pub use error::{Error, LISTED, Result};
 pub use id::ExecutionId;
-pub use memory::MemoryStore;
+pub use memory::{MemoryStore, Scratch, ScratchBlock};
 pub use model::{Attempt, Begun, Commit, CommittedState, Count, Definition, Record, Recording, Slot};
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresStore;

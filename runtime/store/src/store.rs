@@ -38,6 +38,9 @@ pub trait Store: Send + Sync + 'static {
     /// limit. That lets a back end answer without reading every execution.
     async fn bound(&self, principal: &str, limits: Count) -> Result<Count>;
 
+    /// Sums the sizes of all chunks of spools and results.
+    async fn chunk_bytes(&self) -> Result<u64>;
+
     /// Proves that the store takes writes, and leaves nothing behind.
     async fn probe(&self) -> Result<()>;
 

@@ -5,6 +5,7 @@ use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
+use anabranch_core::front_end::{Account, TRIFLE};
 use anabranch_core::{Error, ErrorKind, Reply, Result};
 use anabranch_net::Stranger;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
@@ -24,18 +25,23 @@ pub(crate) struct Connection<S> {
     responder: Responder,
     socket: BufReader<S>,
     stranger: Stranger,
+    account: Account,
     /// The last request, if it changed an aggregate's groups.
     last_change: Option<Request>,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     pub(crate) fn new(responder: Responder, socket: S, stranger: Stranger) -> Self {
-        Self { responder, socket: BufReader::with_capacity(READ_BUFFER, socket), stranger, last_change: None }
+        let (account, socket) = (responder.account(), BufReader::with_capacity(READ_BUFFER, socket));
+        Self { responder, socket, stranger, account, last_change: None }
     }
 
     /// Serves calls until the client closes, or until `shutdown` completes between two of them.
     pub(crate) async fn serve(mut self, shutdown: impl Future<Output = ()>) -> io::Result<()> {
-        let served = self.serve_calls(shutdown).await;
+        // It is stopped only inside a large message, in or out, where nothing more can be said to the client.
+        let account = self.account.clone();
+        let served =
+            account.unless_stopped(self.serve_calls(shutdown)).await.map_err(io::Error::other).flatten();
         if let (Err(_), Some(change)) = (&served, &self.last_change) {
             // This fails only for a request that changed nothing.
             let _ = self.responder.doubt_change(change).await;
@@ -168,14 +174,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     async fn send_output(&mut self, unsent: Result<Unsent>) -> io::Result<()> {
-        for bytes in unsent.map_err(io::Error::other)?.writes() {
+        let unsent = unsent.map_err(io::Error::other)?;
+        let _held = (unsent.bytes.len() > TRIFLE).then(|| self.account.hold("a reply", unsent.bytes.len()));
+        for bytes in unsent.writes() {
             self.send(bytes).await?;
         }
         Ok(())
     }
 
     fn reader(&self) -> StreamReader {
-        StreamReader::new(self.responder.service.max_message_bytes)
+        StreamReader::new(self.responder.service.max_message_bytes, &self.account)
     }
 }
 

@@ -19,6 +19,7 @@ mod connection;
 mod http;
 mod init;
 mod listen;
+mod processes;
 mod relay;
 mod service;
 mod stream;

@@ -3,7 +3,8 @@
 use std::io;
 
 use anabranch_net::{Lobby, Stranger, accepted, serve_each, serve_http};
-use tokio::net::{TcpListener, TcpStream, UnixListener};
+use nix::unistd::Pid;
+use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio_util::sync::CancellationToken;
 
 use crate::VgiService;
@@ -13,12 +14,24 @@ impl VgiService {
     pub async fn serve_unix(&self, listener: UnixListener, shutdown: impl Future<Output = ()>) {
         let serve = |socket, draining: CancellationToken| {
             let service = self.clone();
-            async move { service.serve_connection(socket, draining.cancelled()).await }
+            async move { service.serve_unix_connection(socket, draining.cancelled()).await }
         };
         serve_each(accepted(move |cx| listener.poll_accept(cx)), serve, None, shutdown).await;
     }
 
-    /// The same for TCP. If this process dies, its connections are reset, which clients report as an error.
+    /// Like [`serve_connection`](Self::serve_connection). What the client holds goes once its process has ended.
+    pub async fn serve_unix_connection(
+        &self,
+        socket: UnixStream,
+        shutdown: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        // A process in another namespace has the number 0.
+        let process =
+            socket.peer_cred().ok().and_then(|peer| peer.pid()).filter(|pid| *pid > 0).map(Pid::from_raw);
+        self.connection(socket, Stranger::default(), process).serve(shutdown).await
+    }
+
+    /// Like [`serve_unix`](Self::serve_unix), for TCP. If this process dies, its connections are reset, which clients report as an error.
     pub async fn serve_tcp(&self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
         // There is no token here, so any whole request admits a connection. Some clients connect long before their first.
         let patience = self.0.runtime.limits().input_timeout;
@@ -41,7 +54,7 @@ impl VgiService {
         // DuckDB takes a plain close for the end of the data, so a crash must reset the connection.
         socket.set_zero_linger()?;
         let served = tokio::select! {
-            served = self.connection(&mut socket, stranger.clone()).serve(draining.cancelled()) => served,
+            served = self.connection(&mut socket, stranger.clone(), None).serve(draining.cancelled()) => served,
             () = stranger.turned_away() => return Err(io::ErrorKind::TimedOut.into()),
         };
         // A reset would also discard our last words.

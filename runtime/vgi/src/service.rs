@@ -5,13 +5,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::front_end::{Sessions, TableSession, sessions};
+use anabranch_core::front_end::{Account, Sessions, TableSession, account, sessions};
 use anabranch_core::{ExecutionId, Result, Runtime};
 use anabranch_net::{Authenticate, Stranger};
+use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::connection::Connection;
 use crate::http::{OpenCalls, Tokens};
+use crate::processes::Processes;
 
 /// Serves a runtime to VGI clients. Its executions span connections and transports.
 #[derive(Clone)]
@@ -23,6 +25,7 @@ pub(crate) struct Service {
     pub(crate) max_message_bytes: usize,
     pub(crate) tokens: Tokens,
     pub(crate) open_calls: OpenCalls,
+    processes: Processes,
     pub(crate) unsequenced_over_http: bool,
     pub(crate) authenticate: Option<Authenticate>,
 }
@@ -32,6 +35,8 @@ pub(crate) struct Service {
 pub(crate) struct Responder {
     pub(crate) service: Arc<Service>,
     pub(crate) principal: String,
+    /// The client itself, if it is at the other end of a Unix socket.
+    pub(crate) process: Option<Pid>,
 }
 
 impl VgiService {
@@ -58,15 +63,20 @@ impl VgiService {
         socket: impl AsyncRead + AsyncWrite + Unpin,
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
-        self.connection(socket, Stranger::default()).serve(shutdown).await
+        self.connection(socket, Stranger::default(), None).serve(shutdown).await
     }
 
     pub(crate) fn connection<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         socket: S,
         stranger: Stranger,
+        process: Option<Pid>,
     ) -> Connection<S> {
-        Connection::new(Responder { service: self.0.clone(), principal: String::new() }, socket, stranger)
+        Connection::new(
+            Responder { service: self.0.clone(), principal: String::new(), process },
+            socket,
+            stranger,
+        )
     }
 }
 
@@ -130,6 +140,7 @@ impl VgiServiceBuilder {
         let tokens = Tokens::new(self.cursor_key.as_deref(), self.cursor_lifetime)?;
         let open_calls = OpenCalls::start()?;
         let service = Service {
+            processes: Processes::watch(runtime.clone())?,
             runtime,
             catalog,
             max_message_bytes,
@@ -153,7 +164,18 @@ impl Responder {
         sessions(&self.service.runtime)
     }
 
+    pub(crate) fn account(&self) -> Account {
+        account(&self.service.runtime, &self.principal)
+    }
+
+    /// Notes that this client uses a session, which then ends with its process.
+    pub(crate) fn uses(&self, session: ExecutionId) {
+        if let Some(process) = self.process {
+            self.service.processes.note(&self.service.runtime, session, process);
+        }
+    }
+
     pub(crate) fn table_session(&self, id: ExecutionId) -> Result<Arc<TableSession>> {
-        self.sessions().find(&self.principal, id)
+        self.sessions().find(&self.principal, id).inspect(|_| self.uses(id))
     }
 }

@@ -62,7 +62,12 @@ impl Responder {
         transport: impl FnOnce(&Init) -> Transport,
     ) -> Result<Started> {
         let init = Init::parse(&self.service.runtime, &request.record()?, request.version, &self.principal)?;
-        let stream = self.open_stream(&init, transport(&init)).await?;
+        let stream = match (&init.role, init.execution) {
+            (Role::Scan, Some(id)) if Turns::is_used_up(&self.service.runtime, id, &self.principal) => {
+                self.no_rows(&init, id).await?
+            }
+            _ => self.open_stream(&init, transport(&init)).await?,
+        };
         let just = |schema: &SchemaRef| Stepped::new(schema, None);
         let first = match &stream.source {
             Source::Actor(actor, _) => just(actor.schema()),
@@ -83,7 +88,7 @@ impl Responder {
         let any_id = || init.execution.unwrap_or_else(ExecutionId::random);
         let table = async |input: &SchemaRef| match init.execution {
             Some(id) => self.table_session(id),
-            None => sessions.table(call(), input.clone()).await,
+            None => sessions.table(call(), input.clone()).await.inspect(|session| self.uses(session.id())),
         };
         let stored = async || match init.execution {
             Some(id) => {
@@ -98,10 +103,8 @@ impl Responder {
                     Some(id) => sessions.find(&self.principal, id)?,
                     None => sessions.scan(call()).await?,
                 };
-                let Some(execution) = scan.execution() else {
-                    let source = Source::Empty(runtime.describe(call(), None).await?.schema);
-                    return Ok(Stream { execution: scan.id(), scan_streams, source });
-                };
+                self.uses(scan.id());
+                let Some(execution) = scan.execution() else { return self.no_rows(init, scan.id()).await };
                 scan_streams = Some(execution.max_workers());
                 let actor =
                     Lockstep::start(|inputs| execution.substream(new_substream(), None, inputs)).await?;
@@ -144,6 +147,12 @@ impl Responder {
             (Role::Nothing, _) => (any_id(), Source::Empty(Schema::empty().into())),
         };
         Ok(Stream { execution, scan_streams, source })
+    }
+
+    /// The stream of a reader that joins a scan which has nothing left.
+    async fn no_rows(&self, init: &Init, execution: ExecutionId) -> Result<Stream> {
+        let source = Source::Empty(self.service.runtime.describe(init.call.clone(), None).await?.schema);
+        Ok(Stream { execution, scan_streams: None, source })
     }
 }
 

@@ -13,13 +13,17 @@ use futures::future::{try_join, try_join_all};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::sleep;
 
+use crate::Options;
 use crate::ledger::Ledger;
 use crate::rows::{self, SCHEMA, Shape, Source};
-use crate::server::{BUFFERING, TABLE_IN_OUT};
+use crate::server::{AGGREGATE, BUFFERING, KEYED, TABLE_IN_OUT};
 use crate::tally::Tally;
 
 /// How often a step is tried during a storm, before it is left for the calm.
 const TRIES: usize = 3;
+const TRIES_FOR_MEMORY: usize = 100;
+/// With this budget, no call may be refused for memory.
+const AMPLE_MIB: usize = 1024;
 const BACKOFF: Duration = Duration::from_millis(10);
 
 pub struct FanOut<'a> {
@@ -29,6 +33,7 @@ pub struct FanOut<'a> {
     id: Cell<Option<ExecutionId>>,
     /// Whether faults may be happening. Without them, no request may fail.
     stormy: Cell<bool>,
+    is_short_of_memory: bool,
     ledger: RefCell<Ledger>,
     rng: RefCell<Rng>,
     clients: &'a [Client],
@@ -44,15 +49,35 @@ enum Ending {
 }
 
 impl<'a> FanOut<'a> {
-    pub fn new(number: u32, mut rng: Rng, clients: &'a [Client], tally: &'a Tally) -> Self {
-        let (function, sources): (_, &[_]) = match rng.bool() {
-            true => (BUFFERING, &[Source::State, Source::Spool]),
-            false => (TABLE_IN_OUT, &[Source::State]),
+    pub fn new(
+        number: u32,
+        mut rng: Rng,
+        options: &Options,
+        clients: &'a [Client],
+        tally: &'a Tally,
+    ) -> Self {
+        let (function, sources): (_, &[_]) = match rng.u8(..6) {
+            0 | 1 => (BUFFERING, &[Source::State, Source::Spool]),
+            2 | 3 => (TABLE_IN_OUT, &[Source::State]),
+            4 => (KEYED, &[Source::Spool]),
+            _ => (AGGREGATE, &[Source::State]),
         };
         let shapes: Vec<_> = (0..rng.u8(1..=5)).map(|_| Shape::random(&mut rng)).collect();
         let ledger = Ledger::new(number, sources, shapes.iter().map(|shape| shape.rows)).into();
         let (id, stormy) = (Cell::new(None), Cell::new(true));
-        Self { number, function, shapes, id, stormy, ledger, rng: rng.into(), clients, tally }
+        let is_short_of_memory = options.memory_mib < AMPLE_MIB;
+        Self {
+            number,
+            function,
+            shapes,
+            id,
+            stormy,
+            is_short_of_memory,
+            ledger,
+            rng: rng.into(),
+            clients,
+            tally,
+        }
     }
 
     /// Gets as far as the faults allow.
@@ -74,9 +99,22 @@ impl<'a> FanOut<'a> {
         retry(|| self.finalize()).await.map(drop)
     }
 
-    /// Does what is left, with one try for each step, and then finalizes for the first time or again.
+    /// Only the memory that other fan-outs hold may make it take more than one try.
     pub async fn in_the_calm(&self) -> Result<()> {
         self.stormy.set(false);
+        for _ in 0..TRIES_FOR_MEMORY {
+            match self.finish().await {
+                Err(error) if error.downcast_ref().is_some_and(is_for_memory) => {
+                    sleep(BACKOFF * self.below(20) as u32).await
+                }
+                finished => return finished,
+            }
+        }
+        bail!("no recovery: there is never enough memory")
+    }
+
+    /// Does what is left, with one try for each step, and then finalizes for the first time or again.
+    async fn finish(&self) -> Result<()> {
         if self.id.get().is_none() {
             self.open().await?;
         }
@@ -92,7 +130,8 @@ impl<'a> FanOut<'a> {
     }
 
     async fn open(&self) -> Result<bool> {
-        let opened = self.outcome(self.client().open(Call::new(self.function)).await)?;
+        let call = Call::new(self.function).group_by((self.function == AGGREGATE).then_some("id"));
+        let opened = self.outcome(self.client().open(call).await)?;
         self.id.set(opened.as_ref().map(Execution::id));
         Ok(opened.is_some())
     }
@@ -213,6 +252,10 @@ impl<'a> FanOut<'a> {
             Ok(value) => return Ok(Some(value)),
             Err(error) => error,
         };
+        if self.is_short_of_memory && is_for_memory(&error) {
+            self.tally.count("error: memory_exhausted");
+            return if self.stormy.get() { Ok(None) } else { Err(error.into()) };
+        }
         ensure!(self.stormy.get(), "no recovery: the faults have stopped, but {error}");
         if error.kind() != ErrorKind::Unavailable
             && !["handler_panicked", "store_full"].contains(&error.reason())
@@ -247,6 +290,10 @@ impl<'a> FanOut<'a> {
     fn one_in(&self, odds: usize) -> bool {
         self.below(odds) == 0
     }
+}
+
+fn is_for_memory(error: &Error) -> bool {
+    error.reason() == "memory_exhausted"
 }
 
 /// Says whether one of the tries succeeded.

@@ -57,6 +57,9 @@ struct Options {
     /// How many times to crash PostgreSQL and promote its synchronous standby
     #[arg(long, default_value_t = 0)]
     failovers: u32,
+    /// Each server's memory budget, in MiB. With 8, groups and sorts spill, and some calls are refused
+    #[arg(long, default_value_t = 4096)]
+    memory_mib: usize,
     /// Breaks the commit rule on purpose, so that the run must fail
     #[arg(long)]
     sabotage: Option<Sabotage>,

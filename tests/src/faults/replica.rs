@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::Options;
 use crate::proxy::{Proxy, Route};
 use crate::server::{Order, Report, Sabotage};
 use crate::tally::Tally;
@@ -29,6 +30,7 @@ pub struct Replica {
 struct Launcher {
     store: String,
     sabotage: Option<Sabotage>,
+    memory_budget: usize,
     route: watch::Sender<Route>,
     rng: Rng,
     tally: Tally,
@@ -43,10 +45,11 @@ struct Process {
 }
 
 impl Replica {
-    pub async fn start(store: &str, sabotage: Option<Sabotage>, mut rng: Rng, tally: Tally) -> Result<Self> {
+    pub async fn start(store: &str, options: &Options, mut rng: Rng, tally: Tally) -> Result<Self> {
         let route = watch::Sender::default();
         let proxy = Proxy::start(route.subscribe(), rng.fork(), tally.clone()).await?;
-        let mut launcher = Launcher { store: store.into(), sabotage, route, rng, tally };
+        let (sabotage, memory_budget) = (options.sabotage, options.memory_mib << 20);
+        let mut launcher = Launcher { store: store.into(), sabotage, memory_budget, route, rng, tally };
         let mut process = launcher.launch()?;
         process.answer().await?;
         Ok(Self { launcher, process, proxy })
@@ -100,6 +103,7 @@ impl Launcher {
     fn launch(&mut self) -> Result<Process> {
         let mut command = Command::new(env::current_exe()?);
         command.args(["serve", "--seed", &self.rng.u64(..).to_string(), "--store"]).arg(&self.store);
+        command.args(["--memory-budget", &self.memory_budget.to_string()]);
         if let Some(sabotage) = self.sabotage.and_then(|sabotage| sabotage.to_possible_value()) {
             command.args(["--sabotage", sabotage.get_name()]);
         }

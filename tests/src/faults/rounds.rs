@@ -48,7 +48,7 @@ pub async fn run(options: &Options, tally: &Tally) -> Result<()> {
     }
     let (mut replicas, mut clients) = (Vec::new(), Vec::new());
     for _ in 0..options.replicas.get() {
-        let replica = Replica::start(&database.location, options.sabotage, rng.fork(), tally.clone()).await?;
+        let replica = Replica::start(&database.location, options, rng.fork(), tally.clone()).await?;
         for _ in 0..CONNECTIONS_PER_REPLICA {
             clients.push(Client::connect(replica.url()).await?);
         }
@@ -58,7 +58,7 @@ pub async fn run(options: &Options, tally: &Tally) -> Result<()> {
     for first in (0..options.executions).step_by(EXECUTIONS_PER_ROUND as usize) {
         let numbers = first..options.executions.min(first.saturating_add(EXECUTIONS_PER_ROUND));
         let fan_outs: Vec<_> =
-            numbers.clone().map(|number| FanOut::new(number, rng.fork(), &clients, tally)).collect();
+            numbers.clone().map(|number| FanOut::new(number, rng.fork(), options, &clients, tally)).collect();
         let started = watch::Sender::new(first);
 
         set_stormy(&mut replicas, true).await?;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use arrow::datatypes::SchemaRef;
@@ -15,9 +15,10 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFuture};
 
 use crate::batch::{LEAST_WEIGHT, OUTPUT_ALLOWANCE};
+use crate::error::Phase;
 use crate::invocation::Invocation;
 use crate::limits::timed_out;
-use crate::memory::Charge;
+use crate::memory::{Account, Reservation, Stop, TRIFLE};
 use crate::scheduler::{Alarm, spawn_nearby};
 use crate::{Error, Reply, Result, Rows};
 
@@ -37,6 +38,8 @@ impl Replies {
     /// Starts a task that writes to an outbox. It must end soon after that is [cancelled](Outbox::cancelled).
     pub(crate) fn spawn<F>(
         invocation: &Arc<Invocation>,
+        substream: Option<u64>,
+        account: Account,
         schema: SchemaRef,
         work: impl FnOnce(Outbox) -> F,
     ) -> Self
@@ -45,16 +48,22 @@ impl Replies {
     {
         // The one more is room for an alarm.
         let (sender, queue) = mpsc::channel(OUTPUT_ALLOWANCE / LEAST_WEIGHT + 1);
-        let unread =
-            Arc::new(Unread { queue: Mutex::new(queue), allowance: Semaphore::new(OUTPUT_ALLOWANCE) });
         let cancel = invocation.cancel.child_token();
+        let unread = Arc::new(Unread {
+            queue: Mutex::new(queue),
+            allowance: Semaphore::new(OUTPUT_ALLOWANCE),
+            cancel: cancel.clone(),
+            loss: OnceLock::new(),
+        });
+        account.owned_by(Arc::<Unread>::downgrade(&unread));
         let outbox =
-            Outbox { sender, unread: unread.clone(), invocation: invocation.clone(), cancel: cancel.clone() };
+            Outbox { sender, unread: unread.clone(), invocation: invocation.clone(), substream, account };
         let work = Box::pin(work(outbox.clone()));
         let task = invocation.services.tasks.track_future(async move {
             let outcome = work.await;
             // The last replies hold memory too, so they get no more time to be read than the others.
-            let all_read = outbox.cancel.run_until_cancelled(outbox.wait_for_room(OUTPUT_ALLOWANCE)).await;
+            let all_read =
+                outbox.unread.cancel.run_until_cancelled(outbox.wait_for_room(OUTPUT_ALLOWANCE)).await;
             outcome.and(all_read.unwrap_or(Ok(())))
         });
         let (report, outcome) = oneshot::channel();
@@ -88,6 +97,10 @@ impl Stream for Replies {
             self.unread.allowance.add_permits(queued.share);
             return Poll::Ready(Some(Ok(queued.reply)));
         }
+        if let Some(loss) = self.unread.loss.get().cloned() {
+            self.outcome = None;
+            return Poll::Ready(Some(Err(loss)));
+        }
         // A closed queue proves nothing: only the actor's own result says that the output is whole.
         let Some(outcome) = &mut self.outcome else { return Poll::Ready(None) };
         let outcome = ready!(outcome.poll_unpin(cx));
@@ -110,16 +123,37 @@ impl fmt::Debug for Replies {
 }
 
 struct Unread {
-    /// Shared, so that the actor can free what a stalled reader has left there.
+    /// Shared, so that what a reader has left there can be freed without it.
     queue: Mutex<mpsc::Receiver<Result<Box<Queued>>>>,
     allowance: Semaphore,
+    cancel: CancellationToken,
+    /// Why replies were dropped unread.
+    loss: OnceLock<Error>,
+}
+
+impl Unread {
+    /// Frees the replies, and ends them with `error`. The reader gets none from after the gap.
+    fn discard(&self, error: Error) {
+        let mut queue = self.queue.lock();
+        self.loss.get_or_init(|| error);
+        queue.close();
+        while queue.try_recv().is_ok() {}
+        self.allowance.close();
+    }
+}
+
+impl Stop for Unread {
+    fn stop(self: Arc<Self>, error: Error) {
+        self.discard(error);
+        self.cancel.cancel();
+    }
 }
 
 struct Queued {
     reply: Reply,
     /// How much of the allowance the reply has taken.
     share: usize,
-    _memory: Charge,
+    _memory: Reservation,
 }
 
 /// The actor's end of [`Replies`].
@@ -128,57 +162,64 @@ pub(crate) struct Outbox {
     sender: mpsc::Sender<Result<Box<Queued>>>,
     unread: Arc<Unread>,
     invocation: Arc<Invocation>,
-    cancel: CancellationToken,
+    substream: Option<u64>,
+    account: Account,
 }
 
 impl Outbox {
-    /// Completes once the replies are dropped, or the whole call is cancelled.
+    /// Completes once the replies are dropped, the account is stopped, or the whole call is cancelled.
     pub(crate) fn cancelled(&self) -> WaitForCancellationFuture<'_> {
-        self.cancel.cancelled()
+        self.unread.cancel.cancelled()
+    }
+
+    pub(crate) fn why_cancelled(&self) -> Error {
+        self.account.check().err().unwrap_or_else(|| self.invocation.why_cancelled())
     }
 
     /// Ends the replies with an error, after those that were sent, without the help of the actor's task.
-    pub(crate) fn alarm(&self, substream: Option<u64>) -> Arc<Alarm> {
-        let (sender, invocation, cancel) =
-            (self.sender.downgrade(), self.invocation.clone(), self.cancel.clone());
+    pub(crate) fn alarm(&self) -> Arc<Alarm> {
+        let (sender, invocation, substream, cancel) =
+            (self.sender.downgrade(), self.invocation.clone(), self.substream, self.unread.cancel.clone());
         let fail = move |error, phase| {
             let error = invocation.locate(error, substream, phase);
             // This fails only if the reader has gone, or has an error coming already.
             let _ = sender.upgrade().map(|sender| sender.try_send(Err(error)));
             cancel.cancel();
         };
-        Arc::new(Alarm { cancel: self.cancel.clone(), fail: Box::new(fail) })
+        Arc::new(Alarm { cancel: self.unread.cancel.clone(), fail: Box::new(fail) })
     }
 
     /// Does `work`, unless a cancellation overtakes it.
     pub(crate) async fn unless_cancelled(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
         tokio::select! {
             biased;
-            () = self.cancelled() => Err(self.invocation.why_cancelled()),
+            () = self.cancelled() => Err(self.why_cancelled()),
             outcome = work => outcome,
         }
     }
 
     /// Waits for this substream's reader, and for nothing else.
     pub(crate) async fn send(&self, reply: Reply) -> Result<()> {
-        let (weight, memory) = (reply.weight(), &self.invocation.services.memory);
-        // When memory is short, rows go one batch at a time.
-        let is_rationed = memory.is_spent() && reply.batch.num_rows() > 0;
+        let weight = reply.weight();
+        // When memory is tight, rows go one batch at a time.
+        let is_rationed = self.account.is_tight() && reply.batch.num_rows() > 0;
         let share = if is_rationed { OUTPUT_ALLOWANCE } else { weight.min(OUTPUT_ALLOWANCE) };
-        let queued = Box::new(Queued { reply, share, _memory: memory.used.charge(weight) });
+        let _memory = match weight {
+            ..=TRIFLE => self.account.hold("a reply", weight),
+            _ => self.account.reserve("a reply", weight)?,
+        };
         self.wait_for_room(share).await?;
-        self.sender.try_send(Ok(queued)).map_err(|_| Error::reader_gone())
+        self.sender.try_send(Ok(Box::new(Queued { reply, share, _memory }))).map_err(|_| self.why_cancelled())
     }
 
     async fn wait_for_room(&self, share: usize) -> Result<()> {
         let limit = self.invocation.limits().stall_timeout;
         let Ok(room) = timeout(limit, self.unread.allowance.acquire_many(share as u32)).await else {
-            let mut queue = self.unread.queue.lock();
-            while let Ok(Ok(unread)) = queue.try_recv() {
-                self.unread.allowance.add_permits(unread.share);
-            }
-            return Err(timed_out("stalled", "the output was not read", "stall_timeout", limit));
+            let error = timed_out("stalled", "the output was not read", "stall_timeout", limit);
+            let error = self.invocation.locate(error, self.substream, Phase::Output);
+            self.unread.discard(error.clone());
+            return Err(error);
         };
-        room.map(|room| room.forget()).map_err(|_| Error::reader_gone())
+        room.map(|room| room.forget()).map_err(|_| self.why_cancelled())
     }
 }

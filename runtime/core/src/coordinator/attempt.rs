@@ -7,32 +7,46 @@ use bytes::Bytes;
 
 use super::Coordinator;
 use crate::Result;
-use crate::batch::{self, CHUNK_BYTES, weight};
+use crate::batch::{self, Chunk, weight};
 use crate::error::Phase;
 use crate::handler::{check_same_columns, nullable};
 use crate::limits::exceeded;
-use crate::memory::Charge;
+use crate::memory::{Account, Reservation};
 
 pub(crate) struct Attempt {
     coordinator: Coordinator,
     id: anabranch_store::Attempt,
     /// The batches of the spool's next chunk, which share a schema.
-    buffered: Vec<RecordBatch>,
-    buffered_bytes: usize,
+    buffered: Chunk,
+    /// What they may keep alive of the input, beyond their own weight.
+    kept_alive: usize,
     chunks: u32,
     stored_bytes: u64,
-    memory: Charge,
+    account: Account,
+    memory: Reservation,
 }
 
 impl Coordinator {
     /// The first `input_schema` becomes the execution's, so bind to it first: the function may refuse it.
-    pub(crate) async fn begin(&self, substream: u64, input_schema: Option<&SchemaRef>) -> Result<Attempt> {
+    pub(crate) async fn begin(
+        &self,
+        substream: u64,
+        input_schema: Option<&SchemaRef>,
+        account: &Account,
+    ) -> Result<Attempt> {
         let offered = input_schema.map(offer).transpose()?;
         let begun = self.store.begin(self.invocation.id, substream, offered).await?;
         self.check_schema(substream, input_schema, begun.input_schema)?;
-        let (buffered, buffered_bytes, chunks, stored_bytes) = Default::default();
-        let (coordinator, memory) = (self.clone(), self.invocation.services.memory.used.charge(0));
-        Ok(Attempt { coordinator, id: begun.attempt, buffered, buffered_bytes, chunks, stored_bytes, memory })
+        Ok(Attempt {
+            coordinator: self.clone(),
+            id: begun.attempt,
+            buffered: Chunk::default(),
+            kept_alive: 0,
+            chunks: 0,
+            stored_bytes: 0,
+            account: account.clone(),
+            memory: account.hold("a spool", 0),
+        })
     }
 
     /// Refuses a substream whose columns are not those that the store has for the execution.
@@ -59,15 +73,14 @@ pub(super) fn offer(input_schema: &SchemaRef) -> Result<Bytes> {
 impl Attempt {
     /// The batches count for at least `source_weight`, the weight of an input that they may keep alive.
     pub(crate) async fn spool(&mut self, batches: Vec<RecordBatch>, source_weight: usize) -> Result<()> {
-        self.buffered_bytes += source_weight.saturating_sub(batches.iter().map(weight).sum());
+        self.kept_alive += source_weight.saturating_sub(batches.iter().map(weight).sum());
         for batch in batches {
             if self.buffered.first().is_some_and(|first| first.schema_ref() != batch.schema_ref()) {
                 self.flush().await?;
             }
-            self.buffered_bytes += weight(&batch);
-            self.buffered.push(batch);
-            self.memory.resize(self.buffered_bytes);
-            if self.buffered_bytes >= CHUNK_BYTES || self.coordinator.invocation.services.memory.is_spent() {
+            self.buffered.push(batch)?;
+            self.memory.set(self.buffered.bytes() + self.kept_alive);
+            if self.buffered.is_full(self.account.chunk_bytes(), self.kept_alive) {
                 self.flush().await?;
             }
         }
@@ -93,18 +106,19 @@ impl Attempt {
     }
 
     async fn flush(&mut self) -> Result<()> {
-        let Some(first) = self.buffered.first() else { return Ok(()) };
-        let chunk = batch::encode(first.schema_ref(), &self.buffered)?;
-        (self.buffered, self.buffered_bytes) = (Vec::new(), 0);
+        let Some(schema) = self.buffered.first().map(RecordBatch::schema) else { return Ok(()) };
+        let chunk = self.buffered.take(&schema)?;
+        self.kept_alive = 0;
         self.stored_bytes += chunk.len() as u64;
         let limit = self.coordinator.invocation.limits().max_spool_bytes;
         if self.stored_bytes > limit {
             return Err(exceeded("spool_too_large", "the spool", "max_spool_bytes", limit));
         }
+        self.coordinator.invocation.services.disk.admit(chunk.len()).await?;
         // Counted first, so that a chunk whose write is cancelled half-way is still abandoned.
         self.chunks += 1;
         self.coordinator.store.put_spool_chunk(self.id, self.chunks - 1, chunk).await?;
-        self.memory.resize(0);
+        self.memory.set(0);
         Ok(())
     }
 }

@@ -3,22 +3,23 @@
 use std::sync::Arc;
 
 use anabranch_filter::Predicates;
-use anabranch_store::{CommittedState, Record, Recording, Store};
+use anabranch_store::{Record, Recording, Store};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 
-use crate::batch::{self, CHUNK_BYTES, weight};
+use super::commits::{decode_chunks, read_commits};
+use crate::batch::{self, Chunk};
 use crate::call::Secrets;
 use crate::error::Phase;
 use crate::function::{Commits, Logs, Scope};
 use crate::handler::Binding;
 use crate::invocation::Invocation;
+use crate::memory::Account;
 use crate::scheduler::Timer;
 use crate::supervisor::{bind, with_restarts};
-use crate::{Batches, Error, ErrorKind, ExecutionId, Reply, Result};
+use crate::{Batches, Error, ErrorKind, Reply, Result};
 
 /// How finalize comes by its binding.
 pub(crate) enum Start {
@@ -61,6 +62,7 @@ impl Finalizer {
         &mut self,
         substreams: Option<u64>,
         start: Start,
+        account: Account,
         abandoned: impl Future<Output = ()>,
     ) -> Result<Finalized> {
         let (store, id, logs) = (&self.store, self.invocation.id, Logs::default());
@@ -76,11 +78,11 @@ impl Finalizer {
                 let message = "the execution is not stored, so its result can be read only once";
                 return Err(Error::new(ErrorKind::FailedPrecondition, "already_finalized", message));
             }
-            return Ok(self.drain(&record, substreams, start, &logs).await?.into_result());
+            return Ok(self.drain(&record, substreams, start, account, &logs).await?.into_result());
         }
         let key = uuid::Uuid::new_v4().as_u64_pair().0 >> 1;
         let recorded = tokio::select! {
-            recorded = async { self.record(&self.drain(&record, substreams, start, &logs).await?, key).await } => recorded,
+            recorded = async { self.record(&self.drain(&record, substreams, start, account, &logs).await?, key).await } => recorded,
             () = abandoned => Err(Error::reader_gone()),
         };
         match recorded {
@@ -97,7 +99,14 @@ impl Finalizer {
         }
     }
 
-    async fn drain(&self, record: &Record, substreams: u64, start: Start, logs: &Logs) -> Result<Drain> {
+    async fn drain(
+        &self,
+        record: &Record,
+        substreams: u64,
+        start: Start,
+        account: Account,
+        logs: &Logs,
+    ) -> Result<Drain> {
         let invocation = self.invocation.clone();
         let (binding, latest_filters) = match (start, &record.input_schema) {
             (Start::Bound(binding, filters), _) => (binding, Some(filters)),
@@ -106,11 +115,13 @@ impl Finalizer {
             }
             (Start::BindWith(_), None) => (Binding::without_input(&invocation)?, None),
         };
-        let mut scope =
-            Scope { logs: logs.clone(), ..binding.scope(None, &Timer::new(&invocation.lane, None)) };
+        let mut scope = Scope {
+            logs: logs.clone(),
+            ..binding.scope(None, &Timer::new(&invocation.lane, None), &account)
+        };
         scope.steering.filters = latest_filters.unwrap_or(scope.steering.filters);
         let (store, id) = (self.store.clone(), invocation.id);
-        let commits = Arc::new(move || read_commits(store.clone(), id, substreams).boxed());
+        let commits = Arc::new(move || read_commits(store.clone(), id, substreams, &account).boxed());
         Ok(Drain { invocation, binding, scope, commits })
     }
 
@@ -129,15 +140,18 @@ impl Finalizer {
         if is_restart {
             store.abandon_recording(id, key).await?;
         }
-        let (mut batches, mut chunks, mut buffered, mut bytes) = (drain.start(), 0, Vec::new(), 0);
+        let (mut batches, mut chunks, mut buffered) = (drain.start(), 0, Chunk::default());
+        let mut memory = drain.scope.account.hold("a result", 0);
         loop {
             let next = batches.try_next().await?;
             let ended = next.is_none();
-            bytes += next.as_ref().map_or(0, weight);
-            buffered.extend(next);
-            if ended || bytes >= CHUNK_BYTES {
-                store.put_result_chunk(id, key, chunks, batch::encode(schema, &buffered)?).await?;
-                (chunks, buffered, bytes) = (chunks + 1, Vec::new(), 0);
+            next.into_iter().try_for_each(|batch| buffered.push(batch))?;
+            memory.resize(buffered.bytes())?;
+            if ended || buffered.is_full(drain.scope.account.chunk_bytes(), 0) {
+                let chunk = buffered.take(schema)?;
+                self.invocation.services.disk.admit(chunk.len()).await?;
+                store.put_result_chunk(id, key, chunks, chunk).await?;
+                chunks += 1;
             }
             if ended {
                 return Ok(store.record(id, Recording { key, chunks }).await?);
@@ -213,35 +227,4 @@ impl Drain {
         };
         Finalized { schema, batches: Batches::new(stream::once(started).try_flatten()), logs }
     }
-}
-
-/// The snapshot and the spool of every substream that was sealed, or an error.
-fn read_commits(
-    store: Arc<dyn Store>,
-    id: ExecutionId,
-    count: u64,
-) -> impl Stream<Item = Result<(Bytes, Batches)>> {
-    let pages = stream::try_unfold((store.clone(), 0, count), move |(store, from, left)| async move {
-        if left == 0 {
-            return Ok(None);
-        }
-        let page = store.states(id, from, CHUNK_BYTES).await?;
-        match (page.last().map(|last| last.attempt.substream + 1), left.checked_sub(page.len() as u64)) {
-            (Some(next), Some(left)) => Ok(Some((stream::iter(page).map(Ok), (store, next, left)))),
-            _ => Err(Error::unreadable("states", format!("there are not {count} of them"))),
-        }
-    });
-    pages.try_flatten().map_ok(move |CommittedState { attempt, commit }| {
-        let store = store.clone();
-        let chunks = stream::iter(0..commit.spool_chunks).then(move |index| {
-            let store = store.clone();
-            async move { store.spool_chunk(attempt, index).await }
-        });
-        (commit.state, decode_chunks(chunks))
-    })
-}
-
-fn decode_chunks(chunks: impl Stream<Item = anabranch_store::Result<Bytes>> + Send + 'static) -> Batches {
-    let decoded = chunks.map(|chunk| Ok::<_, Error>(stream::iter(batch::decode(&chunk?)?.1).map(Ok)));
-    Batches::new(decoded.try_flatten())
 }

@@ -4,6 +4,7 @@
 //! transactions order them against the seal. So a coordinator in another process carries on with nothing lost.
 
 mod attempt;
+mod commits;
 mod finalize;
 mod stores;
 mod turns;
@@ -21,6 +22,7 @@ pub(crate) use self::finalize::{Finalized, Start};
 pub(crate) use self::stores::Stores;
 use crate::Result;
 use crate::invocation::Invocation;
+use crate::memory::Account;
 
 const MAILBOX: usize = 32;
 
@@ -28,6 +30,7 @@ const MAILBOX: usize = 32;
 struct Finalize {
     substreams: Option<u64>,
     start: Start,
+    account: Account,
     reply: oneshot::Sender<Result<Finalized>>,
 }
 
@@ -53,10 +56,15 @@ impl Coordinator {
     }
 
     /// Seals the execution, and gives its result. Without a count, it takes the substreams whose turns were begun.
-    pub(crate) async fn finalize(&self, substreams: Option<u64>, start: Start) -> Result<Finalized> {
+    pub(crate) async fn finalize(
+        &self,
+        substreams: Option<u64>,
+        start: Start,
+        account: Account,
+    ) -> Result<Finalized> {
         let (reply, answer) = oneshot::channel();
         // If the actor has gone, the message is dropped, and the reply's sender with it.
-        let _ = self.mailbox.send(Box::new(Finalize { substreams, start, reply })).await;
+        let _ = self.mailbox.send(Box::new(Finalize { substreams, start, account, reply })).await;
         answer.await.unwrap_or_else(|_| Err(self.invocation.why_cancelled()))
     }
 
@@ -88,8 +96,8 @@ async fn run(
     let mut finalizer = Finalizer::new(invocation.clone(), store.clone());
     let finalizes = async {
         while let Some(message) = messages.recv().await {
-            let Finalize { substreams, start, mut reply } = *message;
-            let outcome = Box::pin(finalizer.finalize(substreams, start, reply.closed())).await;
+            let Finalize { substreams, start, account, mut reply } = *message;
+            let outcome = Box::pin(finalizer.finalize(substreams, start, account, reply.closed())).await;
             // A caller that has stopped waiting is owed no answer.
             let _ = reply.send(outcome);
         }

@@ -7,7 +7,6 @@ use anabranch_store::{Count, Definition, Error as StoreError, MemoryStore, Store
 use bytes::Bytes;
 
 use super::Coordinator;
-use crate::admission::Counted;
 use crate::call::Request;
 use crate::invocation::{Invocation, Services};
 use crate::{Call, ExecutionId, Limits, Result};
@@ -25,6 +24,13 @@ impl Stores {
         Self { durable: durable.unwrap_or_else(|| in_memory()), ephemeral: in_memory() }
     }
 
+    /// A bound on how many executions are stored, of all principals and of this one, and exactly that at a limit.
+    pub(crate) async fn bound(&self, principal: &str, limits: &Limits) -> Result<(usize, usize)> {
+        let own = limits.max_executions_per_principal.map_or(u64::MAX, |own| own as u64);
+        let count = self.durable.bound(principal, Count { all: limits.max_executions as u64, own }).await?;
+        Ok((count.all as usize, count.own as usize))
+    }
+
     /// Stores a new execution, with the pieces of its scan.
     pub(crate) async fn create(
         &self,
@@ -36,10 +42,6 @@ impl Stores {
         let (store, encoded, lease) = if call.ephemeral {
             (&self.ephemeral, Bytes::new(), Duration::MAX)
         } else {
-            let own = limits.max_executions_per_principal.map_or(u64::MAX, |own| own as u64);
-            let count =
-                self.durable.bound(&call.principal, Count { all: limits.max_executions as u64, own }).await?;
-            Counted::Executions.check(limits, count.all as usize, count.own as usize)?;
             (&self.durable, call.request.encode()?, limits.execution_lease)
         };
         store.create(invocation.id, definition(invocation, call.function(), encoded), lease).await?;
@@ -68,8 +70,21 @@ impl Stores {
         Ok((Coordinator::spawn(invocation, self.durable.clone()), record.pieces))
     }
 
+    /// Lets no more streams join an execution, unless one that takes turns is still open.
+    pub(crate) async fn seal_ended(&self, id: ExecutionId) -> Result<()> {
+        Ok(self.durable.seal_turns(id).await.map(drop)?)
+    }
+
+    pub(crate) async fn release(&self, id: ExecutionId) -> Result<()> {
+        Ok(self.durable.release(id).await?)
+    }
+
     pub(crate) async fn count(&self) -> Result<u64> {
         Ok(self.durable.count("").await?.all)
+    }
+
+    pub(crate) async fn chunk_bytes(self) -> Result<u64> {
+        Ok(self.durable.chunk_bytes().await? + self.ephemeral.chunk_bytes().await?)
     }
 
     pub(crate) async fn probe(&self) -> Result<()> {

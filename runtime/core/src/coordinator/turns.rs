@@ -39,6 +39,14 @@ impl Coordinator {
         }
     }
 
+    /// A scan's stream is begun and committed as one turn, so that the store knows which streams are open.
+    pub(crate) async fn note_reader(&self, substream: u64, has_ended: bool) -> Result<()> {
+        match self.end_turn(substream, 1, has_ended.then(Bytes::new)).await {
+            Err(StoreError::Sealed | StoreError::UnknownExecution) if has_ended => Ok(()),
+            noted => Ok(noted?),
+        }
+    }
+
     fn turn(&self, substream: u64, number: u64) -> Attempt {
         Attempt { execution: self.invocation.id, substream, number }
     }

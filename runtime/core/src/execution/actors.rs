@@ -7,7 +7,7 @@ use super::Execution;
 use crate::actor::{self, Exit, Mailbox, Outbox};
 use crate::coordinator::{Finalized, Start};
 use crate::limits::timed_out;
-use crate::substream::Substream;
+use crate::substream::{Part, Substream};
 use crate::{Error, Replies, Result};
 
 /// Who awaits an actor. The actor itself knows no execution, which lasts until its actors have exited.
@@ -29,8 +29,9 @@ impl Owner {
             Self::OneShot(execution) | Self::FanOut(execution) => Some(execution.shared.actors.token()),
             Self::Call => None,
         };
-        Replies::spawn(&invocation, schema, |outbox| {
-            substream.supervisor.alarm = Some(outbox.alarm(substream.supervisor.substream));
+        let (id, account) = (substream.supervisor.substream, substream.supervisor.account.clone());
+        Replies::spawn(&invocation, id, account, schema, |outbox| {
+            substream.supervisor.alarm = Some(outbox.alarm());
             let life = async move {
                 let _running = running;
                 let exit = actor::run(&mut substream, &mut mailbox, &outbox).await;
@@ -54,17 +55,23 @@ impl Owner {
             Exit::Idle => {
                 timed_out("idle", "no input came", "input_timeout", invocation.limits().input_timeout)
             }
-            Exit::Cancelled => return Err(invocation.why_cancelled()),
+            Exit::Cancelled => return Err(outbox.why_cancelled()),
             Exit::Failed(error) => return Err(error),
         };
         Err(substream.refuse(fault))
     }
 
     async fn commit(&self, substream: &mut Substream, outbox: &Outbox) -> Result<()> {
+        if let (Self::FanOut(execution), Part::Scan(_), Some(id)) =
+            (self, &substream.part, substream.supervisor.substream)
+        {
+            execution.finished().note_reader(execution.id(), id, true);
+        }
         let Some(committed) = substream.commit().await? else { return Ok(()) };
         let Self::OneShot(execution) = self else { return outbox.send(committed).await };
         let start = Start::Bound(substream.supervisor.binding.clone(), substream.predicates());
-        send_result(execution.coordinator().finalize(Some(1), start).await?, committed.sequence, outbox).await
+        let result = execution.coordinator().finalize(Some(1), start, substream.supervisor.account.clone());
+        send_result(result.await?, committed.sequence, outbox).await
     }
 }
 

@@ -9,9 +9,10 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
+use super::finished::Finished;
 use super::{Execution, Owner, Shared};
 use crate::actor::Mailbox;
-use crate::admission::Admitted;
+use crate::admission::{Admitted, Counted};
 use crate::call::Secrets;
 use crate::coordinator::{Coordinator, Stores};
 use crate::error::Phase;
@@ -24,13 +25,15 @@ use crate::{Call, ExecutionId, Kind, Replies, Result};
 pub(crate) struct Executions {
     pub(crate) services: Arc<Services>,
     pub(crate) stores: Stores,
+    pub(crate) finished: Finished,
     /// Those that have a handle or an actor in this process.
     live: Mutex<HashMap<ExecutionId, Weak<Shared>>>,
 }
 
 impl Executions {
     pub(crate) fn new(services: Services, stores: Stores) -> Arc<Self> {
-        Arc::new(Self { services: Arc::new(services), stores, live: Mutex::default() })
+        let finished = Finished::new(stores.clone());
+        Arc::new(Self { services: Arc::new(services), stores, finished, live: Mutex::default() })
     }
 
     pub(crate) async fn open(self: &Arc<Self>, call: Call) -> Result<Execution> {
@@ -58,7 +61,7 @@ impl Executions {
         let (part, owner) = if binding.function.has_finalize() {
             let execution = self.create(invocation.clone(), secrets, Vec::new()).await?;
             (
-                Part::Attempt(Box::new(execution.coordinator().begin(0, None).await?)),
+                Part::Attempt(Box::new(execution.coordinator().begin(0, None, &admitted.1).await?)),
                 Owner::OneShot(execution),
             )
         } else {
@@ -86,9 +89,24 @@ impl Executions {
         secrets: Secrets,
         pieces: Vec<Bytes>,
     ) -> Result<Execution> {
-        let admitted = invocation.call.ephemeral.then(|| invocation.admit_ephemeral()).transpose()?;
+        let admitted = match invocation.call.ephemeral {
+            true => Some(invocation.admit_ephemeral()?),
+            false => Box::pin(self.admit_stored(&invocation.call.principal)).await.map(|()| None)?,
+        };
         let (pieces, coordinator) = (pieces.len() as u64, self.stores.create(&invocation, pieces).await?);
         Ok(Execution { shared: self.register(coordinator, pieces, admitted), secrets })
+    }
+
+    async fn admit_stored(&self, principal: &str) -> Result<()> {
+        let limits = &self.services.limits;
+        loop {
+            let (all, own) = self.stores.bound(principal, limits).await?;
+            let Err(refusal) = Counted::Executions.check(limits, all, own) else { return Ok(()) };
+            let is_own_limit = limits.max_executions_per_principal.is_some_and(|limit| own >= limit);
+            if !self.finished.make_room(is_own_limit.then_some(principal)).await {
+                return Err(refusal);
+            }
+        }
     }
 
     /// Of two that were loaded at once, the first stands.

@@ -2,6 +2,7 @@
 
 mod actors;
 mod executions;
+mod finished;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use tokio_util::task::TaskTracker;
 
 use self::actors::{Owner, send_result};
 pub(crate) use self::executions::Executions;
+use self::finished::Finished;
 use crate::admission::Admitted;
 use crate::call::Secrets;
 use crate::coordinator::{Coordinator, Start};
@@ -117,8 +119,11 @@ impl Execution {
         };
         let part = match is_scan {
             true => Part::Scan(self.coordinator().clone()),
-            false => Part::Attempt(Box::new(self.coordinator().begin(id, schema).await?)),
+            false => Part::Attempt(Box::new(self.coordinator().begin(id, schema, &admitted.1).await?)),
         };
+        if is_scan {
+            self.finished().note_reader(self.id(), id, false);
+        }
         let substream = Substream::new(invocation, admitted, binding, Some(id), part);
         Ok(Owner::FanOut(self.clone()).start(substream, inputs.boxed()))
     }
@@ -136,10 +141,10 @@ impl Execution {
                 "a scan has no finalize: it is whole once its substreams have been read",
             ));
         }
-        let result =
-            self.coordinator().finalize(Some(substreams), Start::BindWith(self.secrets.clone())).await?;
+        let (start, account) = (Start::BindWith(self.secrets.clone()), self.invocation().account());
+        let result = self.coordinator().finalize(Some(substreams), start, account.clone()).await?;
         let execution = self.clone();
-        Ok(Replies::spawn(self.invocation(), result.schema.clone(), |outbox| async move {
+        Ok(Replies::spawn(self.invocation(), None, account, result.schema.clone(), |outbox| async move {
             // The states of an ephemeral execution go with its last handle.
             let _execution = execution;
             outbox.unless_cancelled(send_result(result, 0, &outbox)).await
@@ -162,6 +167,10 @@ impl Execution {
 
     pub(crate) fn invocation(&self) -> &Arc<Invocation> {
         &self.coordinator().invocation
+    }
+
+    pub(crate) fn finished(&self) -> &Finished {
+        &self.shared.executions.finished
     }
 
     pub(crate) fn coordinator(&self) -> &Coordinator {

@@ -64,6 +64,14 @@ pub trait Buffering: Send + Sync + 'static {
         cx: &Context<Self::Args>,
         states: States<Self::State>,
     ) -> impl Future<Output = Result<Batches>> + Send;
+
+    /// About how many bytes of memory a state takes. It is asked after every call, so it must be quick.
+    ///
+    /// Without it a state is taken to be as large as its snapshot, which for a hash map is several times too little.
+    fn state_size(&self, state: &Self::State) -> usize {
+        let _ = state;
+        0
+    }
 }
 
 /// Where a substream keeps batches for finalize, which reads them with [`States::spool`].
@@ -107,5 +115,9 @@ impl<F: Buffering> Kernel for BufferingKernel<F> {
 
     async fn finalize(&self, cx: &Context<F::Args>, states: States<F::State>) -> Result<Batches> {
         self.0.finalize(cx, states).await
+    }
+
+    fn state_size(&self, state: &F::State) -> usize {
+        self.0.state_size(state)
     }
 }

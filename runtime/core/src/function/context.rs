@@ -12,9 +12,12 @@ use parking_lot::Mutex;
 use super::log::Logs;
 use crate::batch::find_column;
 use crate::call::{Request, Secrets};
+use crate::disk::Disk;
+use crate::memory::Account;
 use crate::scheduler::Timer;
 use crate::{
-    At, CopyFile, Error, ErrorKind, Level, OrderBy, Result, Sample, Secret, SecretLookup, Validators,
+    At, CopyFile, Error, ErrorKind, Level, OrderBy, Reservation, Result, Sample, Secret, SecretLookup,
+    Validators,
 };
 
 /// What is known of a call before it is bound, and what `bind` says beside its schema.
@@ -25,6 +28,7 @@ pub(crate) struct Environment {
     pub(crate) group_fields: Vec<FieldRef>,
     pub(crate) secrets: Secrets,
     pub(crate) notes: Arc<Mutex<BindNotes>>,
+    pub(crate) disk: Arc<Disk>,
 }
 
 #[derive(Default)]
@@ -66,6 +70,7 @@ pub(crate) struct Scope {
     pub(crate) steering: Steering,
     pub(crate) logs: Logs,
     pub(crate) timer: Arc<Timer>,
+    pub(crate) account: Account,
 }
 
 /// The part of a scope that can change from call to call.
@@ -232,6 +237,19 @@ impl<A> Context<A> {
     /// return. Whatever it returns after a yes is dropped, so half a result never counts.
     pub fn is_cancelled(&self) -> bool {
         self.scope.timer.is_cancelled()
+    }
+
+    /// Counts memory that the handler is about to take against the budget, until what this returns is dropped.
+    ///
+    /// The runtime counts input, output and state. Reserve what else can be large, such as a download, and pass a
+    /// refusal on with `?`.
+    pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
+        self.scope.account.reserve("the handler's memory", bytes)
+    }
+
+    /// About how large a batch of output should be at most, for the budget to hold many of them.
+    pub fn batch_bytes(&self) -> usize {
+        self.scope.account.batch_bytes()
     }
 
     /// Sends a message to the caller with this call's output, so a call that fails sends none.

@@ -88,6 +88,7 @@ pub struct Function {
     pub(crate) state_version: u32,
     pub(crate) is_deterministic: bool,
     pub(crate) is_blocking: bool,
+    pub(crate) has_endless_pieces: bool,
     pub(crate) restarts: bool,
     pub(crate) definition: Arc<dyn Definition>,
 }
@@ -112,6 +113,7 @@ impl Function {
             state_version: 0,
             is_deterministic: false,
             is_blocking: false,
+            has_endless_pieces: false,
             restarts: true,
             definition: Arc::new(kernel),
         }
@@ -161,6 +163,12 @@ impl Function {
     /// this, it runs there for as long as its calls have proved to be quick.
     pub fn with_blocking_calls(self) -> Self {
         Self { is_blocking: true, ..self }
+    }
+
+    /// Declares that a table function's pieces never end, as the partitions of a topic do not. Each then needs a
+    /// substream of its own, and a scan that still has fewer after five seconds fails, rather than leave some unread.
+    pub fn with_endless_pieces(self) -> Self {
+        Self { has_endless_pieces: true, ..self }
     }
 
     /// Makes a panic or a transient error fail the substream at once, so that no call is ever repeated.

@@ -41,6 +41,16 @@ pub(crate) trait Kernel: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Batches>> + Send {
         absent()
     }
+
+    /// About how much memory a state takes, or 0 to go by its snapshot.
+    fn state_size(&self, _: &Self::State) -> usize {
+        0
+    }
+
+    /// Empties a state into batches for the spool, if finalize can put it together again.
+    fn spill(&self, _: &mut Self::State) -> Result<Vec<RecordBatch>> {
+        Ok(Vec::new())
+    }
 }
 
 pub(crate) trait Definition: Send + Sync {
@@ -73,6 +83,8 @@ pub(crate) trait Handler: Send {
     fn snapshot(&self, buffer: Vec<u8>) -> Result<Vec<u8>>;
 
     fn restore(&mut self, snapshot: &[u8]) -> Result<()>;
+
+    fn spill(&mut self) -> Result<Vec<RecordBatch>>;
 }
 
 /// All that is needed to make one call of a handler, and to make it again.
@@ -178,7 +190,11 @@ impl<K: Kernel> Handler for KernelHandler<K> {
         self.cx.scope.steering = call.steering;
         Box::pin(async {
             let output = self.kernel.call(&self.cx, &mut self.state, call.action).await?;
-            Ok(Output { logs: self.cx.scope.logs.take(), ..output })
+            Ok(Output {
+                logs: self.cx.scope.logs.take(),
+                state_size: self.kernel.state_size(&self.state),
+                ..output
+            })
         })
     }
 
@@ -188,5 +204,9 @@ impl<K: Kernel> Handler for KernelHandler<K> {
 
     fn restore(&mut self, snapshot: &[u8]) -> Result<()> {
         state::decode(snapshot).map(|state| self.state = state)
+    }
+
+    fn spill(&mut self) -> Result<Vec<RecordBatch>> {
+        self.kernel.spill(&mut self.state)
     }
 }

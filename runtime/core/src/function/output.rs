@@ -24,6 +24,8 @@ pub struct Output {
     pub(crate) logs: Vec<Log>,
     pub(crate) spooled: Vec<RecordBatch>,
     pub(crate) ends_piece: bool,
+    /// What the handler says that its state takes after this call.
+    pub(crate) state_size: usize,
 }
 
 impl Output {

@@ -19,6 +19,7 @@ impl Function {
                 self.input_rows_per_call().is_some() && kind != Kind::RowTransform,
                 "only a row transform can have input_rows_per_call",
             ),
+            (self.has_endless_pieces && kind != Kind::Table, "only a table function has pieces"),
             (!self.params.iter().all(|param| names.insert(param.name())), "two parameters share a name"),
             (
                 positional.iter().rev().skip(1).any(|param| param.is_varargs()),

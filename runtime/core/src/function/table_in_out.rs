@@ -90,6 +90,14 @@ pub trait TableInOut: Send + Sync + 'static {
         let _ = (cx, states);
         absent()
     }
+
+    /// About how many bytes of memory a state takes. It is asked after every call, so it must be quick.
+    ///
+    /// Without it a state is taken to be as large as its snapshot, which for a hash map is several times too little.
+    fn state_size(&self, state: &Self::State) -> usize {
+        let _ = state;
+        0
+    }
 }
 
 impl Function {
@@ -122,5 +130,9 @@ impl<F: TableInOut> Kernel for TableInOutKernel<F> {
 
     async fn finalize(&self, cx: &Context<F::Args>, states: States<F::State>) -> Result<Batches> {
         self.0.finalize(cx, states).await
+    }
+
+    fn state_size(&self, state: &F::State) -> usize {
+        self.0.state_size(state)
     }
 }

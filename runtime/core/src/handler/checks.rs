@@ -12,7 +12,6 @@ use crate::args::convert;
 use crate::batch::{assemble, places, weight};
 use crate::call::Request;
 use crate::error::list;
-use crate::limits::exceeded;
 use crate::{Error, Function, Kind, Output, Result};
 
 const PARENT_ROW: &str = "parent_row";
@@ -41,9 +40,6 @@ impl Intake {
     }
 
     pub(crate) fn admit(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        if u32::try_from(batch.num_rows()).is_err() {
-            return Err(exceeded("batch_too_large", "the batch", "rows", u32::MAX));
-        }
         if Arc::ptr_eq(batch.schema_ref(), &self.schema) {
             return Ok(batch);
         }

@@ -23,6 +23,7 @@ use crate::error::Phase;
 use crate::function::kernel::Bound;
 use crate::function::{BindNotes, Environment, Scope, Steering};
 use crate::invocation::Invocation;
+use crate::memory::Account;
 use crate::scheduler::Timer;
 use crate::{Error, Function, Result};
 
@@ -68,6 +69,7 @@ impl Binding {
             group_fields,
             secrets: secrets.clone(),
             notes,
+            disk: invocation.services.disk.clone(),
         });
         let bind = function.definition.clone().bind(supplied, environment.clone());
         let span = tracing::debug_span!(parent: span, "call", phase = "bind");
@@ -85,8 +87,8 @@ impl Binding {
     pub(crate) fn without_input(invocation: &Invocation) -> Result<Arc<Self>> {
         let (function, none) = (invocation.function().clone(), Arc::new(Schema::empty()));
         let (request, group_fields, secrets, notes) = Default::default();
-        let environment =
-            Arc::new(Environment { request, input_schema: none.clone(), group_fields, secrets, notes });
+        let (input_schema, disk) = (none.clone(), invocation.services.disk.clone());
+        let environment = Arc::new(Environment { request, input_schema, group_fields, secrets, notes, disk });
         let (intake, shape) = (Intake::unchanged(&none), Shape::new(&function, &environment.request, none)?);
         Ok(Arc::new(Self { function, intake, shape, filters: None, environment, bound: None }))
     }
@@ -95,7 +97,12 @@ impl Binding {
         self.bound.as_deref().ok_or_else(|| Error::invalid_input("a batch arrived without a schema"))
     }
 
-    pub(crate) fn scope(&self, substream: Option<u64>, timer: &Arc<Timer>) -> Scope {
+    /// Whether its state is a table of groups, which can go to the spool.
+    pub(crate) fn has_groups(&self) -> bool {
+        !self.environment.group_fields.is_empty()
+    }
+
+    pub(crate) fn scope(&self, substream: Option<u64>, timer: &Arc<Timer>, account: &Account) -> Scope {
         Scope {
             environment: self.environment.clone(),
             output_schema: self.shape.bound_schema().clone(),
@@ -104,13 +111,14 @@ impl Binding {
             steering: Steering { filters: predicates(self.filters.as_ref()), validators: None },
             logs: Default::default(),
             timer: timer.clone(),
+            account: account.clone(),
         }
     }
 
     pub(crate) async fn plan(&self, invocation: &Invocation) -> Result<Vec<Bytes>> {
         let span = tracing::debug_span!(parent: &invocation.span, "call", phase = "plan");
         let timer = Timer::new(&invocation.lane, None);
-        let plan = self.bound()?.plan(self.scope(None, &timer)).instrument(span);
+        let plan = self.bound()?.plan(self.scope(None, &timer, &invocation.account())).instrument(span);
         timer.run(&invocation.entry.whole_execution, Phase::Plan, plan).await
     }
 }

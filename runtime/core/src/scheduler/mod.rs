@@ -21,7 +21,7 @@ pub(crate) use self::placement::{Placement, Seats};
 pub(crate) use self::timer::{Alarm, Deadline, Timer};
 pub(crate) use self::watchdog::Watchdog;
 use crate::error::Phase;
-use crate::memory::{Charge, Gauge};
+use crate::gauge::{Charge, Gauge};
 use crate::meters::Meters;
 use crate::{Error, ErrorKind, Result};
 

@@ -17,7 +17,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Notify, oneshot};
 
 use super::{Timer, spawn_nearby};
-use crate::memory::{Charge, Gauge};
+use crate::gauge::{Charge, Gauge};
 use crate::{Error, Result};
 
 /// A call is quick if it never keeps its thread for longer than this.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use parking_lot::Mutex;
 
 use crate::admission::Admitted;
 use crate::batch::assemble;
@@ -11,6 +12,7 @@ use crate::call::Secrets;
 use crate::function::Steering;
 use crate::function::kernel::{Action, HandlerCall};
 use crate::invocation::{Invocation, Services};
+use crate::memory::Stop;
 use crate::substream::{Part, Substream};
 use crate::supervisor::bind;
 use crate::{Call, Error, ErrorKind, ExecutionId, Input, Result};
@@ -29,8 +31,22 @@ pub struct GroupTable {
     /// With the group's number as its last column.
     input_schema: SchemaRef,
     result: FieldRef,
-    groups: Option<Result<Box<Substream>>>,
+    groups: Arc<Groups>,
     admitted: Option<Admitted<()>>,
+}
+
+/// Shared with the substream's account, which can free the groups between two requests.
+#[derive(Default)]
+struct Groups(Mutex<Option<Result<Box<Substream>>>>);
+
+impl Stop for Groups {
+    fn stop(self: Arc<Self>, error: Error) {
+        self.0
+            .lock()
+            .iter_mut()
+            .filter(|groups| groups.is_ok())
+            .for_each(|groups| *groups = Err(error.clone()));
+    }
 }
 
 impl GroupTable {
@@ -43,7 +59,7 @@ impl GroupTable {
         // Many tables are never used, so this binding is not kept.
         let result =
             bind(&invocation, Some(&input_schema), &secrets, None).await?.shape.schema().fields()[1].clone();
-        Ok(Self { invocation, secrets, input_schema, result, groups: None, admitted: None })
+        Ok(Self { invocation, secrets, input_schema, result, groups: Arc::default(), admitted: None })
     }
 
     /// The id that its substream shows.
@@ -86,30 +102,30 @@ impl GroupTable {
 
     /// Frees all groups, and forgets any failure.
     pub fn clear(&mut self) {
-        (self.groups, self.admitted) = (None, None);
+        (self.groups, self.admitted) = (Arc::default(), None);
     }
 
     /// Keeps the groups, but counts as no execution and no substream until the next request.
     pub fn stand_aside(&mut self) {
         self.admitted = None;
-        self.groups.iter_mut().flatten().for_each(|substream| substream.admitted = None);
+        self.groups.0.lock().iter_mut().flatten().for_each(|substream| substream.admitted = None);
     }
 
     /// Records that a group may be wrong, and gives the error that requests now get: the first such.
     pub fn fail(&mut self, error: Error) -> Error {
         let first = self.check().err().unwrap_or(error);
-        self.groups = Some(Err(first.clone()));
+        *self.groups.0.lock() = Some(Err(first.clone()));
         first
     }
 
     /// Fails if a group may be wrong.
     pub fn check(&self) -> Result<()> {
-        self.groups.iter().try_for_each(|groups| groups.as_ref().map(drop).map_err(Error::clone))
+        self.groups.0.lock().iter().try_for_each(|groups| groups.as_ref().map(drop).map_err(Error::clone))
     }
 
     /// Whether nothing has been asked of it since it was bound or cleared.
     pub fn is_clear(&self) -> bool {
-        self.groups.is_none()
+        self.groups.0.lock().is_none()
     }
 
     /// The error for a request that may or may not have taken effect.
@@ -126,13 +142,18 @@ impl GroupTable {
 
     /// The table counts as failed until `work` has succeeded, in case this future is dropped.
     async fn with_groups<T>(&mut self, work: impl AsyncFnOnce(&mut Substream) -> Result<T>) -> Result<T> {
-        self.check()?;
-        let groups = self.groups.replace(Err(Self::cut_off())).and_then(Result::ok);
-        let mut substream =
-            self.admit(groups).await.inspect_err(|error| self.groups = Some(Err(error.clone())))?;
-        let outcome = substream.in_place(work).await;
-        self.groups = Some(outcome.as_ref().map(|_| substream).map_err(Error::clone));
-        outcome
+        let groups = self.groups.0.lock().replace(Err(Self::cut_off()));
+        let outcome = async {
+            let mut substream = self.admit(groups.transpose()?).await?;
+            Ok((substream.in_place(work).await?, substream))
+        };
+        let outcome: Result<_> = outcome.await;
+        let mut groups = self.groups.0.lock();
+        // An account that was stopped during the request found no groups here to free.
+        let outcome = outcome.and_then(|done| done.1.supervisor.account.check().map(|()| done));
+        let (value, substream) = outcome.inspect_err(|error| *groups = Some(Err(error.clone())))?;
+        *groups = Some(Ok(substream));
+        Ok(value)
     }
 
     async fn admit(&mut self, groups: Option<Box<Substream>>) -> Result<Box<Substream>> {
@@ -142,11 +163,12 @@ impl GroupTable {
         }
         if let Some(mut substream) = groups {
             if substream.admitted.is_none() {
-                substream.admitted = Some(invocation.admit_substream(0)?);
+                substream.admitted = Some(invocation.admit_substream(0)?.0);
             }
             return Ok(substream);
         }
         let admitted = invocation.admit_substream(0)?;
+        admitted.1.owned_by(Arc::<Groups>::downgrade(&self.groups));
         let binding = bind(invocation, Some(&self.input_schema), &self.secrets, None).await?;
         if binding.shape.schema().fields()[1] != self.result {
             let name = invocation.function().name();

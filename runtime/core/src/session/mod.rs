@@ -79,6 +79,11 @@ impl Sessions {
             .ok_or_else(Self::unknown)
     }
 
+    /// Whether there is such a session. Asking does not renew its lease.
+    pub fn is_kept(&self, principal: &str, id: ExecutionId) -> bool {
+        self.kept.contains(&(principal.to_owned(), id))
+    }
+
     /// Forgets a session. It ends once nobody holds it.
     pub fn release(&self, principal: &str, id: ExecutionId) {
         self.kept.remove(&(principal.to_owned(), id));

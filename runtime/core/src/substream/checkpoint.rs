@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Source, Substream, scan};
+use super::answer::{Answer, Source};
+use super::{Substream, scan};
 use crate::Result;
 use crate::function::kernel::Action;
 
@@ -27,9 +28,9 @@ impl Checkpoint {
 }
 
 impl Substream {
-    pub(crate) fn checkpoint(mut self) -> Result<Checkpoint> {
+    pub(crate) async fn checkpoint(mut self) -> Result<Checkpoint> {
         Ok(Checkpoint {
-            snapshot: self.supervisor.take_last_snapshot()?.into(),
+            snapshot: self.supervisor.take_last_snapshot().await?.into(),
             filter_history: self.filters.as_ref().map(|history| history.save()),
             pending_input_rows: self.pending.as_ref().map(|answer| answer.input_rows),
             position: self.position,
@@ -44,7 +45,12 @@ impl Substream {
             history.restore(saved)?;
         }
         self.supervisor.restore(from.snapshot.into());
-        let resume = |input_rows| Answer { input_rows, source: Source::Whole(Action::Resume) };
+        let resume = |input_rows| Answer {
+            input_rows,
+            source: Source::Whole(Action::Resume),
+            portions: None,
+            _memory: None,
+        };
         self.pending = from.pending_input_rows.map(resume);
         (self.position, self.batches, self.rows) = (from.position, from.batches, from.rows);
         Ok(())

@@ -3,8 +3,10 @@
 //! It has no task. An [actor](crate::actor) steps it from a mailbox, a [turn](crate::turns) between two checkpoints,
 //! and a [group table](crate::session::GroupTable) for each update.
 
+mod answer;
 mod checkpoint;
 mod input;
+mod portions;
 mod scan;
 mod slices;
 
@@ -12,24 +14,21 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use anabranch_filter::{History, Predicates};
-use arrow::array::RecordBatch;
 use futures::FutureExt;
 use tracing::{Instrument, Span};
 
+use self::answer::Answer;
 pub(crate) use self::checkpoint::Checkpoint;
 pub use self::input::Input;
-use self::slices::Slices;
 use crate::admission::{Admitted, Progress};
-use crate::batch::weight;
 use crate::coordinator::{Attempt, Coordinator};
 use crate::error::Phase;
 use crate::function::Steering;
-use crate::function::kernel::{Action, HandlerCall};
 use crate::handler::{Binding, predicates};
 use crate::invocation::Invocation;
-use crate::limits::exceeded;
+use crate::memory::Account;
 use crate::supervisor::Supervisor;
-use crate::{Error, ErrorKind, Kind, Paging, Reply, Result, Validators};
+use crate::{Error, ErrorKind, Paging, Reply, Result, Validators};
 
 pub(crate) struct Substream {
     pub(crate) supervisor: Supervisor,
@@ -42,6 +41,8 @@ pub(crate) struct Substream {
     /// The answer that has pages left.
     pending: Option<Answer>,
     position: scan::Position,
+    /// Whether it has seen to it that each of a scan's endless pieces has a reader.
+    all_claimed: bool,
     /// The input batches that are fully answered, and their rows.
     batches: u64,
     rows: u64,
@@ -58,34 +59,25 @@ pub(crate) enum Part {
     Attempt(Box<Attempt>),
 }
 
-/// The answer to one input batch.
-struct Answer {
-    input_rows: usize,
-    source: Source,
-}
-
-enum Source {
-    /// The substream's own handler, and its next call.
-    Whole(Action),
-    Sliced(Box<Slices>),
-}
-
 impl Substream {
     pub(crate) fn new(
         invocation: &Arc<Invocation>,
-        admitted: Admitted<Progress>,
+        (admitted, account): (Admitted<Progress>, Account),
         binding: Arc<Binding>,
         id: Option<u64>,
         part: Part,
     ) -> Self {
+        let mut supervisor = Supervisor::new(invocation.clone(), binding, id, account);
+        supervisor.may_spill = matches!(part, Part::Attempt(_)) && supervisor.binding.has_groups();
         Self {
-            filters: binding.filters.clone(),
-            supervisor: Supervisor::new(invocation.clone(), binding, id),
+            filters: supervisor.binding.filters.clone(),
+            supervisor,
             part,
             in_turns: false,
             validators: None,
             pending: None,
             position: scan::Position::default(),
+            all_claimed: false,
             batches: 0,
             rows: 0,
             admitted: Some(admitted),
@@ -126,74 +118,11 @@ impl Substream {
         Ok(reply)
     }
 
-    fn start_answer(&self, input: RecordBatch) -> Result<Answer> {
-        let binding = &self.supervisor.binding;
-        let input =
-            binding.bound().and_then(|_| binding.intake.admit(input)).map_err(|error| self.refuse(error))?;
-        let input_rows = input.num_rows();
-        let source = match binding.function.input_rows_per_call() {
-            Some(rows) if input_rows > rows => {
-                Source::Sliced(Box::new(Slices::start(&self.supervisor, input, rows, self.predicates())))
-            }
-            _ => Source::Whole(Action::Process(input)),
-        };
-        Ok(Answer { input_rows, source })
-    }
-
-    async fn reply(&mut self, mut answer: Answer) -> Result<Reply> {
-        let mut page = self.next_page(&mut answer).await?;
-        let is_sliced = matches!(answer.source, Source::Sliced(_));
-        if page.more && (self.paging() == Paging::Joined || (self.in_turns && is_sliced)) {
-            page = Box::pin(self.join_pages(page, &mut answer)).await?;
-        }
-        if let Part::Attempt(attempt) = &mut self.part
-            && let Some(batches) = self.supervisor.take_settled_spool()
-        {
-            let spooled = Box::pin(attempt.spool(batches, page.source_weight)).await;
-            spooled.map_err(|error| self.supervisor.locate(error, Phase::Process))?;
-        }
-        let reply =
-            Reply { sequence: self.batches, ..self.supervisor.binding.shape.number_rows(page, self.rows)? };
-        if reply.more {
-            self.pending = Some(answer);
-        } else {
-            self.batches += 1;
-            self.rows += answer.input_rows as u64;
-        }
-        Ok(reply)
-    }
-
-    async fn next_page(&mut self, answer: &mut Answer) -> Result<Reply> {
-        let steering = self.steering();
-        match &mut answer.source {
-            Source::Whole(next) => {
-                let call = HandlerCall { action: std::mem::replace(next, Action::Resume), steering };
-                self.supervisor.call(call, answer.input_rows).await
-            }
-            Source::Sliced(slices) => Box::pin(slices.next_page()).await,
-        }
-    }
-
-    async fn join_pages(&mut self, first: Reply, answer: &mut Answer) -> Result<Reply> {
-        let (limit, mut later, mut bytes) =
-            (self.supervisor.invocation.limits().max_joined_reply_bytes, Vec::new(), 0);
-        while later.last().unwrap_or(&first).more {
-            bytes += weight(&later.last().unwrap_or(&first).batch);
-            if bytes > limit {
-                let error =
-                    exceeded("reply_too_large", "the answer to one batch", "max_joined_reply_bytes", limit);
-                return Err(self.supervisor.locate(error, Phase::Resume));
-            }
-            later.push(self.next_page(answer).await?);
-        }
-        first.join(&later, self.supervisor.binding.function.kind() == Kind::RowTransform)
-    }
-
     /// Commits a substream that has ended, if it is an attempt, and gives the reply that says so.
     pub(crate) async fn commit(&mut self) -> Result<Option<Reply>> {
         let Self { supervisor, part: Part::Attempt(attempt), .. } = self else { return Ok(None) };
         let commit = async {
-            let snapshot = supervisor.take_last_snapshot()?;
+            let snapshot = supervisor.take_last_snapshot().await?;
             attempt.spool(supervisor.take_settled_spool().unwrap_or_default(), 0).await?;
             attempt.commit(snapshot.into()).await
         };

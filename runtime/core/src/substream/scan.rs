@@ -5,13 +5,17 @@ use std::time::Duration;
 use super::{Input, Part, Substream};
 use crate::error::Phase;
 use crate::function::kernel::{Action, HandlerCall};
-use crate::{Error, Paging, Reply, Result};
+use crate::{Error, ErrorKind, Paging, Reply, Result};
 
 /// A reader that asks for each batch gets an empty one after this many calls without rows, and so a chance to
 /// cancel or to tighten its filters.
 const EMPTY_CALLS_PER_REPLY: u32 = 64;
 
 const CANCEL_GRACE: Duration = Duration::from_secs(5);
+
+/// How long the readers of endless pieces have to join. A turn has no clock, and counts batches.
+const TIME_TO_JOIN: Duration = Duration::from_secs(5);
+const TURNS_TO_JOIN: u64 = 1024;
 
 /// Where a scan stands. The position within the piece is the handler's state.
 #[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
@@ -66,12 +70,37 @@ impl Substream {
             self.position.claims += 1;
             self.position.in_piece = true;
         }
+        if self.supervisor.binding.function.has_endless_pieces {
+            Box::pin(self.check_all_claimed())
+                .await
+                .map_err(|error| self.supervisor.locate(error, Phase::Next))?;
+        }
         // A client's copy is of the whole scan, so it is too late to ask about it once rows have left.
         self.validators.take_if(|_| self.batches > 0);
         let call = HandlerCall { action: Action::Next, steering: self.steering() };
         let reply = self.supervisor.call(call, 0).await?;
         self.position.in_piece = !reply.ends_piece;
         Ok(Some(reply))
+    }
+
+    /// Claims one more piece, to learn whether any is left. Another attempt gets the same one, and so fails too.
+    async fn check_all_claimed(&mut self) -> Result<()> {
+        let is_time = match self.in_turns {
+            true => self.batches == TURNS_TO_JOIN,
+            false => self.admitted.as_ref().is_some_and(|admitted| admitted.item.age() >= TIME_TO_JOIN),
+        };
+        let (Part::Scan(coordinator), Some(id)) = (&self.part, self.supervisor.substream) else {
+            return Ok(());
+        };
+        if is_time
+            && !std::mem::replace(&mut self.all_claimed, true)
+            && coordinator.claim(id, self.position.claims).await?.is_some()
+        {
+            let message =
+                "its pieces never end, and it has fewer substreams than pieces, so some would never be read";
+            return Err(Error::new(ErrorKind::FailedPrecondition, "pieces_unread", message));
+        }
+        Ok(())
     }
 
     /// Lets the handler free what an unfinished piece holds.

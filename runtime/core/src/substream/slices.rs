@@ -16,9 +16,9 @@ use tracing::Instrument;
 use crate::batch::{OUTPUT_ALLOWANCE, weight};
 use crate::function::Steering;
 use crate::function::kernel::{Action, HandlerCall};
-use crate::memory::{Charge, Gauge};
+use crate::gauge::{Charge, Gauge};
 use crate::supervisor::Supervisor;
-use crate::{Error, Reply, Result};
+use crate::{Error, Reply, Reservation, Result};
 
 /// How many pages a slice may run ahead of the reader.
 const PAGES_AHEAD: usize = 2;
@@ -29,7 +29,7 @@ const JOIN_BYTES: usize = 1 << 20;
 static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
 
-type Page = Result<(Reply, Charge)>;
+type Page = Result<(Reply, (Charge, Option<Reservation>))>;
 
 pub(super) struct Slices {
     template: Supervisor,
@@ -156,10 +156,11 @@ async fn run_slice(
     while let Ok(room) = pages.reserve().await {
         let call =
             HandlerCall { action: std::mem::replace(&mut next, Action::Resume), steering: steering.clone() };
-        let page = supervisor.call(call, rows).await.map(|page| {
+        let page = supervisor.call(call, rows).await.and_then(|page| {
             let rebased = UInt32Array::from_iter_values(page.parents().map(|row| first_row + row));
-            let charge = unread.charge(page.weight());
-            (Reply { parent_rows: Some(rebased), cache: None, ..page }, charge)
+            let weight = page.weight();
+            let held = (unread.charge(weight), supervisor.account.reserve_if_large("a reply", weight)?);
+            Ok((Reply { parent_rows: Some(rebased), cache: None, ..page }, held))
         });
         let more = page.as_ref().is_ok_and(|(page, _)| page.more);
         room.send(Box::new(page));

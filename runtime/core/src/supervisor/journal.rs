@@ -1,7 +1,7 @@
 //! What a restart needs: the last snapshot of the state, and the calls since.
 
 use crate::Output;
-use crate::batch::weight;
+use crate::batch::{LEAST_WEIGHT, weight};
 use crate::function::kernel::HandlerCall;
 
 /// A state up to this size is snapshotted after every call, so that only a failed call is repeated.
@@ -11,12 +11,17 @@ const SMALL_STATE: usize = 16 << 10;
 /// fixed share of the work, however large the state grows.
 const WORK_PER_SNAPSHOT: usize = 2;
 
+/// When memory is tight, the calls that are kept may be only one in this many parts of the snapshot's size.
+const TIGHT_PARTS: usize = 2;
+
 #[derive(Default)]
 pub(super) struct Journal {
     /// `None` before the first one, when the state to go back to is the initial one.
     snapshot: Option<Vec<u8>>,
     calls: Vec<Entry>,
     work: usize,
+    /// By how many bytes the last snapshot grew for each byte of work, so that a fast growth does not go unseen.
+    growth: f64,
     /// Whether rows have left since the snapshot that a replay might not give again.
     diverged: bool,
 }
@@ -35,13 +40,18 @@ impl Entry {
 }
 
 impl Journal {
-    /// Notes a call that succeeded, and says whether it is time for a snapshot.
-    pub(super) fn record(&mut self, call: HandlerCall, output: &Output, deterministic: bool) -> bool {
-        let state_bytes = self.snapshot.as_ref().map_or(0, Vec::len);
-        if state_bytes <= SMALL_STATE {
-            return true;
+    /// Notes a call that succeeded, and the weight of its input.
+    pub(super) fn record(
+        &mut self,
+        call: HandlerCall,
+        input_weight: usize,
+        output: &Output,
+        deterministic: bool,
+    ) {
+        self.work += input_weight;
+        if self.snapshot_bytes() <= SMALL_STATE {
+            return;
         }
-        self.work += call.action.weight();
         self.work += output.batch.iter().chain(&output.spooled).map(weight).sum::<usize>();
         self.diverged |= output.rows() > 0 && !deterministic;
         if self.diverged {
@@ -49,7 +59,13 @@ impl Journal {
         } else {
             self.calls.push(Entry { call, outline: (output.rows(), output.more) });
         }
-        self.work >= WORK_PER_SNAPSHOT * state_bytes
+    }
+
+    /// Whether it is time for a snapshot.
+    pub(super) fn is_due(&self, memory_is_tight: bool) -> bool {
+        let bytes = self.snapshot_bytes();
+        let allowed = if memory_is_tight { bytes / TIGHT_PARTS } else { WORK_PER_SNAPSHOT * bytes };
+        bytes <= SMALL_STATE || self.work.max(self.next_snapshot_bytes() - bytes) >= allowed
     }
 
     /// Takes the old snapshot's allocation, for writing the next one.
@@ -57,8 +73,24 @@ impl Journal {
         self.snapshot.take().unwrap_or_default()
     }
 
+    /// Starts again from a snapshot of the present state. The one before had `earlier_bytes`.
+    pub(super) fn advance(&mut self, snapshot: Vec<u8>, earlier_bytes: usize) {
+        let growth = snapshot.len().saturating_sub(earlier_bytes) as f64 / self.work.max(LEAST_WEIGHT) as f64;
+        *self = Self { snapshot: Some(snapshot), growth, ..Self::default() };
+    }
+
     pub(super) fn restart_from(&mut self, snapshot: Vec<u8>) {
         *self = Self { snapshot: Some(snapshot), ..Self::default() };
+    }
+
+    pub(super) fn snapshot_bytes(&self) -> usize {
+        self.snapshot.as_ref().map_or(0, Vec::len)
+    }
+
+    /// About how large a snapshot would be now.
+    pub(super) fn next_snapshot_bytes(&self) -> usize {
+        let bytes = self.snapshot_bytes();
+        bytes + (self.growth * self.work as f64).min((WORK_PER_SNAPSHOT * bytes) as f64) as usize
     }
 
     pub(super) fn snapshot(&self) -> Option<&[u8]> {
@@ -66,8 +98,8 @@ impl Journal {
     }
 
     /// About how many bytes the state takes, live and as a snapshot, together with the calls that are kept.
-    pub(super) fn memory(&self) -> usize {
-        2 * self.snapshot.as_ref().map_or(0, Vec::len) + self.work
+    pub(super) fn memory(&self, reported: usize) -> usize {
+        reported.max(self.next_snapshot_bytes()) + self.snapshot_bytes() + self.work
     }
 
     /// Whether the snapshot is the present state.

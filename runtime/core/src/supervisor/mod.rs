@@ -4,22 +4,22 @@
 
 mod journal;
 mod restart;
+mod snapshot;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use tracing::Instrument;
 
 use self::journal::Journal;
-use self::restart::Work;
+use self::restart::{Work, restart};
 pub(crate) use self::restart::{bind, bind_noting, plan, with_restarts};
+use self::snapshot::{authors_code, guarded};
 use crate::error::Phase;
 use crate::function::kernel::{Action, Handler, HandlerCall};
 use crate::handler::Binding;
 use crate::invocation::Invocation;
-use crate::limits::exceeded;
-use crate::memory::Charge;
+use crate::memory::{Account, Reservation};
 use crate::scheduler::{Alarm, Timer};
 use crate::{Error, ErrorKind, Output, Reply, Result};
 
@@ -39,13 +39,21 @@ pub(crate) struct Supervisor {
     /// What was spooled since the last snapshot, and is undone by a restart.
     unsettled: Vec<RecordBatch>,
     settled: Vec<RecordBatch>,
-    memory: Charge,
+    /// Whether the state may go to the spool when it grows large.
+    pub(crate) may_spill: bool,
+    pub(crate) account: Account,
+    memory: Reservation,
 }
 
 impl Supervisor {
-    pub(crate) fn new(invocation: Arc<Invocation>, binding: Arc<Binding>, substream: Option<u64>) -> Self {
+    pub(crate) fn new(
+        invocation: Arc<Invocation>,
+        binding: Arc<Binding>,
+        substream: Option<u64>,
+        account: Account,
+    ) -> Self {
         let (journal, unsettled, settled) = Default::default();
-        let memory = invocation.services.memory.used.charge(OVERHEAD);
+        let memory = account.hold("a growing state", OVERHEAD);
         Self {
             invocation,
             binding,
@@ -55,6 +63,8 @@ impl Supervisor {
             journal,
             unsettled,
             settled,
+            may_spill: false,
+            account,
             memory,
         }
     }
@@ -63,7 +73,7 @@ impl Supervisor {
     pub(crate) fn sibling(&self) -> Self {
         Self {
             alarm: self.alarm.clone(),
-            ..Self::new(self.invocation.clone(), self.binding.clone(), self.substream)
+            ..Self::new(self.invocation.clone(), self.binding.clone(), self.substream, self.account.clone())
         }
     }
 
@@ -73,9 +83,14 @@ impl Supervisor {
         if self.invocation.services.rehearses_restarts {
             Box::pin(self.rehearse_restart(call.clone())).await;
         }
-        let (invocation, binding) = (self.invocation.clone(), self.binding.clone());
-        let output = with_restarts(&invocation, &binding.function, Supervised(self, &call)).await?;
-        self.accept(call, output, input_rows).map_err(|error| self.locate(error, phase))
+        let output = match Supervised(self, &call).try_once().await {
+            Ok(output) => output,
+            Err(error) => {
+                let (invocation, binding) = (self.invocation.clone(), self.binding.clone());
+                Box::pin(restart(&invocation, &binding.function, Supervised(self, &call), error)).await?
+            }
+        };
+        self.accept(call, output, input_rows).await.map_err(|error| self.locate(error, phase))
     }
 
     /// Goes on from a snapshot, in place of the present state.
@@ -118,10 +133,12 @@ impl Supervisor {
     /// Builds the handler as the last successful call left it.
     async fn recover(&mut self) -> Result<(Box<dyn Handler>, Arc<Timer>)> {
         let (bound, timer) = (self.binding.bound()?, Timer::new(&self.invocation.lane, self.alarm.clone()));
-        let mut handler = guarded(|| {
-            let mut handler = bound.handler(self.binding.scope(self.substream, &timer));
-            self.journal.snapshot().map_or(Ok(()), |snapshot| handler.restore(snapshot)).map(|()| handler)
-        })?;
+        let mut handler =
+            guarded(|| Ok(bound.handler(self.binding.scope(self.substream, &timer, &self.account))))?;
+        if let Some(snapshot) = self.journal.snapshot().map(<[u8]>::to_vec) {
+            handler =
+                authors_code(snapshot.len(), move || handler.restore(&snapshot).map(|()| handler)).await?;
+        }
         self.unsettled.clear();
         for entry in self.journal.replay().unwrap_or_default() {
             let (returned, output) = self.invoke(handler, &timer, entry.call.clone()).await?;
@@ -138,53 +155,20 @@ impl Supervisor {
         Ok((handler, timer))
     }
 
-    fn accept(&mut self, call: HandlerCall, mut output: Output, input_rows: usize) -> Result<Reply> {
+    async fn accept(&mut self, call: HandlerCall, mut output: Output, input_rows: usize) -> Result<Reply> {
         check_cache_control(&call, &output)?;
         let (filters, input_weight) = (call.steering.filters.clone(), call.action.weight());
         if let Action::Process(input) = &call.action {
             self.invocation.meters().input.count(input);
         }
-        let changes_state = !matches!(call.action, Action::Finish(_));
-        let snapshot_due =
-            changes_state && self.journal.record(call, &output, self.binding.function.is_deterministic);
-        self.unsettled.append(&mut output.spooled);
-        if snapshot_due {
-            self.take_snapshot()?;
+        if !matches!(call.action, Action::Finish(_)) {
+            self.journal.record(call, input_weight, &output, self.binding.function.is_deterministic);
+            self.unsettled.append(&mut output.spooled);
+            self.settle(output.state_size).await?;
         }
-        self.memory.resize(OVERHEAD + self.journal.memory());
         let reply = self.binding.shape.emit(output, input_rows, &filters)?;
         self.invocation.meters().output.count(&reply.batch);
         Ok(Reply { source_weight: reply.source_weight.max(input_weight), ..reply })
-    }
-
-    fn take_snapshot(&mut self) -> Result<()> {
-        let buffer = self.journal.take_buffer();
-        let earlier_bytes = buffer.len();
-        let snapshot = guarded(|| match &self.handler {
-            Some((handler, _)) => handler.snapshot(buffer),
-            None => self.binding.function.definition.initial_state(),
-        })?;
-        let limit = self.invocation.limits().max_state_bytes;
-        if snapshot.len() > limit {
-            return Err(exceeded("state_too_large", "the state", "max_state_bytes", limit));
-        }
-        let has_grown = snapshot.len() > earlier_bytes.max(OVERHEAD);
-        self.journal.restart_from(snapshot);
-        self.memory.resize(OVERHEAD + self.journal.memory());
-        if has_grown {
-            self.invocation.services.memory.check("a growing state")?;
-        }
-        self.settled.append(&mut self.unsettled);
-        Ok(())
-    }
-
-    /// Ends the handler, and gives its snapshot. This settles the whole spool.
-    pub(crate) fn take_last_snapshot(&mut self) -> Result<Vec<u8>> {
-        if !self.journal.is_current() {
-            self.take_snapshot()?;
-        }
-        self.handler = None;
-        Ok(self.journal.take_buffer())
     }
 
     /// The spooled batches that no restart can undo any more.
@@ -233,9 +217,4 @@ fn check_cache_control(call: &HandlerCall, output: &Output) -> Result<()> {
         _ => return Ok(()),
     };
     Err(Error::invalid_output(fault))
-}
-
-/// A state's `Default`, `Serialize` and `Deserialize` are the author's code too.
-fn guarded<T>(authors_code: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(authors_code)).unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
 }

@@ -11,7 +11,7 @@ use crate::error::Phase;
 use crate::function::BindNotes;
 use crate::handler::Binding;
 use crate::invocation::Invocation;
-use crate::{Function, Limits, Result};
+use crate::{Error, Function, Limits, Result};
 
 /// What can be tried again. Each try undoes whatever the one before it left behind.
 pub(crate) trait Work<T> {
@@ -30,15 +30,25 @@ pub(crate) async fn with_restarts<T>(
     function: &Function,
     mut work: impl Work<T>,
 ) -> Result<T> {
+    match work.try_once().await {
+        Err(error) => restart(invocation, function, work, error).await,
+        done => done,
+    }
+}
+
+/// The same, once the first try has failed with `error`.
+pub(super) async fn restart<T>(
+    invocation: &Invocation,
+    function: &Function,
+    mut work: impl Work<T>,
+    mut error: Error,
+) -> Result<T> {
     let Limits { max_restarts, restart_backoff, .. } = *invocation.limits();
     let mut restarts = 0;
-    loop {
-        let error = match work.try_once().await {
-            Err(error) if error.is_restartable() => error.restartable(false),
-            outcome => return outcome,
-        };
+    while error.is_restartable() {
+        error = error.restartable(false);
         if !function.restarts {
-            return Err(error);
+            break;
         }
         if restarts >= max_restarts {
             return Err(error.reworded(|why| format!("{why} (gave up after max_restarts = {max_restarts})")));
@@ -47,7 +57,12 @@ pub(crate) async fn with_restarts<T>(
         tracing::warn!(%error, "restarting from the last snapshot");
         Box::pin(tokio::time::sleep(restart_backoff.saturating_mul(1 << restarts.min(10)))).await;
         restarts += 1;
+        error = match work.try_once().await {
+            Err(error) => error,
+            done => return done,
+        };
     }
+    Err(error)
 }
 
 pub(crate) async fn bind(

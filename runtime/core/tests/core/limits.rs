@@ -1,4 +1,4 @@
-//! What is refused, what times out, and what the memory budget does.
+//! What is refused, and what times out.
 
 use std::time::Duration;
 
@@ -67,36 +67,6 @@ async fn a_stalled_reader_times_out_and_its_replies_are_freed() {
     sleep(Duration::from_secs(2)).await;
     assert_eq!(runtime.activity(), Activity::default());
     assert_fails(unread.concat().await, "stalled", "in output: the output was not read for stall_timeout");
-}
-
-#[tokio::test(start_paused = true)]
-async fn past_the_budget_new_substreams_are_refused_and_open_ones_go_on() {
-    let runtime = limited([echo()], |limits| limits.memory_budget = 2 << 20);
-    let (sender, inputs) = mailbox();
-    let mut open = runtime.exchange(Call::new("echo"), schema(), inputs).await.unwrap();
-    let hog =
-        runtime.call(Call::new("echo"), schema(), stream::repeat(batch(0..100_000)).map(Ok)).await.unwrap();
-    sleep(Duration::from_secs(1)).await;
-    assert!(runtime.activity().memory_bytes < 4 << 20);
-    assert_fails(idle(&runtime, "").await, "memory_exhausted", "memory_budget = 2097152");
-
-    sender.send(Input::Batch(batch([7]))).await.unwrap();
-    assert_eq!(next_rows(&mut open).await, [7]);
-    drop(hog);
-    eventually("the memory came back", || runtime.activity().substreams == 1).await;
-    assert!(idle(&runtime, "").await.is_ok());
-}
-
-#[tokio::test]
-async fn past_the_budget_a_growing_state_fails() {
-    let runtime =
-        limited([Function::buffering("hoard", Hoard(Hook::none()))], |limits| limits.memory_budget = 1 << 20);
-    assert_fails(
-        run(&runtime, Call::new("hoard"), batches(0..1_000_000, 10_000)).await,
-        "memory_exhausted",
-        "a growing state",
-    );
-    assert_idle(&runtime).await;
 }
 
 #[tokio::test]

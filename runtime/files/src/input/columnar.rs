@@ -88,7 +88,8 @@ pub(super) fn read(
     for (index, group) in footer.row_groups().iter().enumerate() {
         let row_bytes = (group.total_byte_size() / group.num_rows().max(1)).max(1) as usize;
         let batch_rows = (batch_bytes(mapping.needed.len()) / row_bytes).clamp(1, BATCH_ROWS);
-        let mut batches = file.read(index, &mapping.needed, 0, batch_rows.min(mapping.most_rows))?;
+        let mut batches =
+            file.read(index, &mapping.needed, 0, batch_rows.min(mapping.most_rows), usize::MAX)?;
         while let Some(batch) = batches.next_batch()? {
             rows_read += batch.num_rows();
             let share = rows_read as f64 / footer.file_metadata().num_rows() as f64;

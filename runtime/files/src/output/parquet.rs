@@ -77,6 +77,11 @@ impl ParquetEncoder {
         Ok(Self { writer: writer.map_err(Error::invalid)?, schema, dictionaries: Vec::new() })
     }
 
+    /// The bytes of the row group that it is building.
+    pub fn memory(&self) -> usize {
+        self.writer.memory_size()
+    }
+
     fn write(&mut self, batch: &RecordBatch) -> Result<(), ParquetError> {
         let columns = batch.columns().iter().zip(self.schema.fields());
         let columns =

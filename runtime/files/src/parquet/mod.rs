@@ -3,6 +3,7 @@
 mod chunks;
 mod dremio;
 mod footer;
+mod footprint;
 mod old_types;
 mod types;
 
@@ -17,6 +18,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::errors::ParquetError;
 
 use self::chunks::Chunks;
+use self::footprint::Footprint;
 use crate::dataset::FileColumns;
 use crate::storage::OpenFile;
 use crate::{Error, Result};
@@ -74,12 +76,15 @@ impl ParquetFile {
     }
 
     /// Starts on a row group, after `rows_read` of its rows. `columns` are in ascending order.
+    ///
+    /// A batch has at most `batch_rows` rows, and fewer if they would be much over `batch_bytes`.
     pub fn read(
         &self,
         group: usize,
         columns: &[usize],
         rows_read: usize,
         batch_rows: usize,
+        batch_bytes: usize,
     ) -> Result<RowGroup> {
         let mask = ProjectionMask::roots(self.footer.parquet_schema(), columns.iter().copied());
         let leaves = (0..self.footer.parquet_schema().num_columns()).filter(|&leaf| mask.leaf_included(leaf));
@@ -91,15 +96,25 @@ impl ParquetFile {
         {
             return Err(loss);
         }
+        let of_group = self.footer.metadata().row_group(group);
+        let Footprint { rows: batch_rows, bytes: memory } =
+            decode(&self.file, || Ok(footprint::of(of_group, &chunks, &leaves, batch_rows, batch_bytes)))?;
         let batches = decode(&self.file, || {
             let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, self.footer.clone());
             let reader =
                 reader.with_row_groups(vec![group]).with_projection(mask).with_batch_size(batch_rows);
             if rows_read > 0 { reader.with_offset(rows_read).build() } else { reader.build() }
         })?;
-        let rows_left =
-            (self.footer.metadata().row_group(group).num_rows() as usize).saturating_sub(rows_read);
-        Ok(RowGroup { file: self.clone(), group, columns: columns.to_vec(), batches, batch_rows, rows_left })
+        let rows_left = (of_group.num_rows() as usize).saturating_sub(rows_read);
+        Ok(RowGroup {
+            file: self.clone(),
+            group,
+            columns: columns.to_vec(),
+            batches,
+            batch_rows,
+            rows_left,
+            memory,
+        })
     }
 
     fn chunks(&self, group: usize, leaves: &[usize]) -> Result<Chunks> {
@@ -131,9 +146,15 @@ pub struct RowGroup {
     batches: ParquetRecordBatchReader,
     batch_rows: usize,
     rows_left: usize,
+    memory: usize,
 }
 
 impl RowGroup {
+    /// About how many bytes it takes while it is read.
+    pub fn memory(&self) -> usize {
+        self.memory
+    }
+
     /// The next batch, if any rows are left.
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         self.try_next().map_err(|error| self.file.file.failure().unwrap_or_else(|| self.blame(error)))
@@ -152,10 +173,12 @@ impl RowGroup {
     /// The decoder does not say which column it failed on, so each is read alone.
     fn blame(&self, error: Error) -> Error {
         let fails = |column: usize| {
-            let read = self.file.read(self.group, &[column], 0, self.batch_rows).and_then(|mut alone| {
-                while alone.try_next()?.is_some() {}
-                Ok(())
-            });
+            let read = self.file.read(self.group, &[column], 0, self.batch_rows, usize::MAX).and_then(
+                |mut alone| {
+                    while alone.try_next()?.is_some() {}
+                    Ok(())
+                },
+            );
             Some(read.err()?.in_column(self.file.schema().field(column).name()))
         };
         self.columns.iter().copied().find_map(fails).unwrap_or(error)

@@ -8,7 +8,7 @@
 
 use std::collections::VecDeque;
 
-use anabranch_core::{Replies, Result};
+use anabranch_core::{Replies, Reservation, Result};
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::ipc::{self, KeyValue, KeyValueArgs, MessageArgs, MessageHeader, MetadataVersion};
@@ -57,6 +57,7 @@ pub(super) struct Answers {
     waiting: VecDeque<(RecordBatch, usize)>,
     waiting_rows: usize,
     waiting_bytes: usize,
+    memory: Reservation,
 }
 
 impl Answers {
@@ -78,6 +79,7 @@ impl Answers {
             waiting: VecDeque::new(),
             waiting_rows: 0,
             waiting_bytes: 0,
+            memory: airport.account.hold("the rows that wait for a later answer", 0),
         };
         let steps = stream::try_unfold(Some(answers), Self::step);
         steps.map_ok(|messages| stream::iter(messages).map(Ok)).try_flatten().boxed()
@@ -99,6 +101,7 @@ impl Answers {
             answers.have_rows_flowed |= !std::mem::take(&mut answers.is_first) && answers.waiting_rows > 0;
             messages.push(answers.end_answer()?);
         }
+        answers.memory.resize(answers.waiting_bytes)?;
         Ok(Some((messages, Some(answers))))
     }
 

@@ -1,7 +1,7 @@
 //! `DoExchange`: a scalar, or a function that takes a table.
 
 use anabranch_core::{Input, Kind, Result};
-use anabranch_ipc::{Decoded, Decoder};
+use anabranch_ipc::Decoded;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
@@ -32,11 +32,10 @@ struct Start {
 
 impl Airport {
     pub(super) async fn do_exchange(self, mut reader: Reader) -> Result<Messages> {
-        let mut decoder = reader.decoder();
-        let start = opening(&self.runtime, read_start(&mut reader, &mut decoder)).await?;
+        let start = opening(&self.runtime, read_start(&mut reader)).await?;
         let call = self.call(&start.descriptor, &start.preamble.parameters)?;
         let is_scalar = self.runtime.function(call.function())?[0].kind() == Kind::Scalar;
-        let (resends, mut chunks) = (Resends::default(), read_batches(reader, decoder).boxed());
+        let (resends, mut chunks) = (Resends::default(), read_batches(reader).boxed());
         if !is_scalar {
             let resends = resends.clone();
             chunks = chunks.map(move |chunk| resends.admit(chunk?)).boxed();
@@ -55,7 +54,7 @@ impl Airport {
     }
 }
 
-async fn read_start(reader: &mut Reader, decoder: &mut Decoder) -> Result<Start> {
+async fn read_start(reader: &mut Reader) -> Result<Start> {
     let (mut descriptor, mut preamble) = (Vec::new(), Preamble::default());
     while let Some(mut message) = reader.flight_data().await? {
         if descriptor.is_empty() {
@@ -67,21 +66,18 @@ async fn read_start(reader: &mut Reader, decoder: &mut Decoder) -> Result<Start>
         if !message.app_metadata.is_empty() {
             preamble = msgpack::decode(&message.app_metadata)?;
         }
-        if let Some(Decoded::Schema(schema)) = message.decode(decoder)? {
+        if let Some(Decoded::Schema(schema)) = reader.decode(&mut message)? {
             return Ok(Start { descriptor, preamble, schema });
         }
     }
     Err(invalid("missing_schema", "the input ended before its schema"))
 }
 
-fn read_batches(
-    reader: Reader,
-    decoder: Decoder,
-) -> impl Stream<Item = Result<RecordBatch>> + Send + 'static {
-    stream::try_unfold((reader, decoder), |(mut reader, mut decoder)| async move {
+fn read_batches(reader: Reader) -> impl Stream<Item = Result<RecordBatch>> + Send + 'static {
+    stream::try_unfold(reader, |mut reader| async move {
         while let Some(mut message) = reader.flight_data().await? {
-            if let Some(Decoded::Batch { batch, .. }) = message.decode(&mut decoder)? {
-                return Ok(Some((batch, (reader, decoder))));
+            if let Some(Decoded::Batch { batch, .. }) = reader.decode(&mut message)? {
+                return Ok(Some((batch, reader)));
             }
         }
         Ok(None)

@@ -18,6 +18,7 @@ mod validity;
 
 use std::sync::Arc;
 
+use anabranch_core::front_end::Account;
 use anabranch_core::{Call, Param, Result, Runtime};
 use arrow::datatypes::Schema;
 use arrow_flight::FlightDescriptor;
@@ -69,6 +70,7 @@ pub(crate) fn is_spoken(headers: &HeaderMap) -> bool {
 pub(crate) struct Airport {
     runtime: Runtime,
     principal: String,
+    account: Account,
     max_message_bytes: usize,
     catalog: Arc<Catalog>,
     is_strict: bool,
@@ -78,7 +80,12 @@ pub(crate) struct Airport {
 }
 
 impl Airport {
-    pub(crate) fn new(service: &FlightService, principal: String, headers: &HeaderMap) -> Self {
+    pub(crate) fn new(
+        service: &FlightService,
+        principal: String,
+        account: Account,
+        headers: &HeaderMap,
+    ) -> Self {
         let (runtime, catalog) = (service.runtime.clone(), service.catalog.clone());
         let [trace_id, schema_filter] = [TRACE_ID, SCHEMA_FILTER].map(|name| headers.get(name).cloned());
         let is_strict = headers.get(CATALOG).is_some_and(|name| name == catalog.strict_name.as_str());
@@ -88,7 +95,17 @@ impl Airport {
             (false, true) => Guard::Never,
         };
         let max_message_bytes = service.max_message_bytes;
-        Self { runtime, principal, max_message_bytes, catalog, is_strict, guard, trace_id, schema_filter }
+        Self {
+            runtime,
+            principal,
+            account,
+            max_message_bytes,
+            catalog,
+            is_strict,
+            guard,
+            trace_id,
+            schema_filter,
+        }
     }
 
     pub(crate) async fn answer(self, method: String, reader: Reader) -> Result<Messages> {

@@ -72,7 +72,7 @@ impl Connection {
 
         // The upload has its own task, so that it goes on while the caller is busy with a reply.
         let mut uploading = JoinSet::new();
-        uploading.spawn(upload(Writes::new(messages), sender));
+        uploading.spawn(upload(Writes::new(messages, None), sender));
         let mut download = Box::pin(download(response));
         let chunks = stream::poll_fn(move |cx| {
             let _held = &socket;

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use anabranch_core::front_end::ReplyStream;
 use anabranch_core::{CacheControl, Log, Result, Rows};
-use anabranch_ipc::{Decoded, Decoder};
+use anabranch_ipc::Decoded;
 use anabranch_proto::v1;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -47,16 +47,15 @@ pub struct Replies {
 impl Replies {
     /// Waits for the schema.
     pub(super) async fn start(mut reader: Reader) -> Result<Self> {
-        let mut decoder = reader.decoder();
         let schema = loop {
             let mut message =
                 reader.flight_data().await?.ok_or_else(|| bad_reply("the output has no schema"))?;
-            if let Some(Decoded::Schema(schema)) = message.decode(&mut decoder)? {
+            if let Some(Decoded::Schema(schema)) = reader.decode(&mut message)? {
                 break schema;
             }
         };
-        let replies = stream::try_unfold(Box::new((reader, decoder)), |mut source| async {
-            Ok(next_reply(&mut source.0, &mut source.1).await?.map(|reply| (reply, source)))
+        let replies = stream::try_unfold(Box::new(reader), |mut reader| async {
+            Ok(next_reply(&mut reader).await?.map(|reply| (reply, reader)))
         });
         Ok(Self { schema, replies: replies.fuse().boxed() })
     }
@@ -83,9 +82,9 @@ impl Replies {
     }
 }
 
-async fn next_reply(reader: &mut Reader, decoder: &mut Decoder) -> Result<Option<Reply>> {
+async fn next_reply(reader: &mut Reader) -> Result<Option<Reply>> {
     while let Some(mut message) = reader.flight_data().await? {
-        if let Some(Decoded::Batch { batch, .. }) = message.decode(decoder)? {
+        if let Some(Decoded::Batch { batch, .. }) = reader.decode(&mut message)? {
             let v1::Reply { sequence, more, r#final, committed, cache, logs } =
                 anabranch_proto::decode(&message.app_metadata).map_err(bad_reply)?;
             let cache = cache

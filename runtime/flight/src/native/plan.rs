@@ -30,7 +30,10 @@ impl Native {
         let description = self.runtime.describe(call.clone(), None).await?;
         let schema = schema_bytes(&description.schema)?;
         let total_records = exact_rows(&call, description.cardinality).unwrap_or(-1);
-        let opened = opened(&self.runtime.open(call).await?);
+        let execution = self.runtime.open(call).await?;
+        let opened = opened(&execution);
+        let endpoints = 0..opened.max_workers.min(MAX_ENDPOINTS);
+        front_end::expect_readers(&execution, endpoints.clone());
 
         // A `FlightInfo` gets passed around and printed, so no part of it holds the secrets.
         let needs_secrets = !wire.secrets.is_empty();
@@ -49,7 +52,7 @@ impl Native {
         };
         let info = FlightInfo { schema, ..FlightInfo::new() }
             .with_descriptor(descriptor)
-            .with_endpoints((0..opened.max_workers.min(MAX_ENDPOINTS)).map(endpoint).collect())
+            .with_endpoints(endpoints.map(endpoint).collect())
             .with_total_records(total_records)
             .with_app_metadata(encoding.encode(&opened));
         Ok(send_each([info]))

@@ -2,7 +2,7 @@
 
 use anabranch_core::filter::Delta;
 use anabranch_core::{Input, Result};
-use anabranch_ipc::{Decoded, Decoder};
+use anabranch_ipc::Decoded;
 use anabranch_proto::v1;
 use arrow::datatypes::SchemaRef;
 use futures::{Stream, stream};
@@ -15,7 +15,6 @@ use crate::wire::{Incoming, Reader};
 /// taken off the network only as fast as it is used.
 pub(super) struct Upload {
     reader: Reader,
-    decoder: Decoder,
     /// The message that brought the descriptor, which may have brought more.
     first: Option<Incoming>,
     pub(super) close_is_end: bool,
@@ -43,19 +42,18 @@ impl Unread {
 
 impl Upload {
     pub(super) fn new(reader: Reader, first: Incoming) -> Self {
-        let (decoder, unread) = (reader.decoder(), Unread::default());
-        Self { reader, decoder, first: Some(first), close_is_end: false, is_over: false, unread }
+        Self { reader, first: Some(first), close_is_end: false, is_over: false, unread: Unread::default() }
     }
 
     /// Reads as far as the schema. There is none if the input stops before it.
     pub(super) async fn schema(&mut self) -> Result<Option<SchemaRef>> {
-        while !self.is_over && self.decoder.schema().is_none() {
+        while !self.is_over && self.reader.schema().is_none() {
             if self.unread.take().is_some() {
                 return Err(bad_request("send the schema before a `filter_delta` or a validator"));
             }
             self.read().await?;
         }
-        Ok(self.decoder.schema().cloned())
+        Ok(self.reader.schema().cloned())
     }
 
     pub(super) fn into_inputs(self) -> impl Stream<Item = Result<Input>> + Send + 'static {
@@ -83,7 +81,7 @@ impl Upload {
             (self.is_over, self.unread.end) = (true, self.close_is_end);
             return Ok(());
         };
-        let decoded = message.decode(&mut self.decoder)?;
+        let decoded = self.reader.decode(&mut message)?;
         let v1::Input { end, filter_delta, if_none_match, if_modified_since } =
             anabranch_proto::decode(&message.app_metadata)
                 .map_err(|error| bad_request(format_args!("app_metadata: {error}")))?;

@@ -1,9 +1,11 @@
 //! The HTTP bodies of a gRPC call, on the server's side.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use anabranch_core::front_end::{Account, Stop, spawn_nearby};
 use anabranch_core::{Error, ErrorKind, Result, Runtime};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
@@ -11,6 +13,7 @@ use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response};
 use http_body::{Body as _, Frame};
+use parking_lot::Mutex;
 use tokio::time::{Sleep, sleep};
 use tonic::Status;
 use tonic::body::Body;
@@ -49,12 +52,16 @@ pub(super) fn chunks(mut body: Body) -> impl Stream<Item = Result<Bytes>> {
 /// All the work happens in its body, within the current span, so it stops when the client goes away.
 pub(super) fn respond(
     request: &HeaderMap,
+    account: Account,
     start: impl Future<Output = Result<Messages>> + Send + 'static,
 ) -> Response<Body> {
     // Boxed apart, so that its memory is freed as soon as the call is under way.
-    let writes = Some(Writes::new(start.boxed().try_flatten_stream().boxed()));
+    let writes = Writes::new(start.boxed().try_flatten_stream().boxed(), Some(account.clone()));
+    let work = Arc::new(Work(Mutex::new((Ok(writes), Waker::noop().clone()))));
+    account.owned_by(Arc::<Work>::downgrade(&work));
     let timeout = grpc_timeout(request).map(|timeout| Box::pin(sleep(timeout)));
-    let mut response = Response::new(Body::new(ResponseBody { writes, timeout, span: Span::current() }));
+    let mut response =
+        Response::new(Body::new(ResponseBody { work: Some(work), timeout, span: Span::current() }));
     response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
     response.headers_mut().insert("grpc-accept-encoding", HeaderValue::from_static("identity"));
     response
@@ -76,9 +83,35 @@ fn grpc_timeout(request: &HeaderMap) -> Option<Duration> {
     unit.checked_mul(count.parse().ok()?)
 }
 
+/// All that a call holds, and who waits for it. Hyper stops polling a body whose client does not read, so this is
+/// shared with the call's account, which can free it.
+struct Work(Mutex<(Result<Writes>, Waker)>);
+
+impl Work {
+    fn poll_next(&self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
+        let (writes, waker) = &mut *self.0.lock();
+        let next = writes.as_mut().map_err(|error| error.clone())?.poll_next_unpin(cx);
+        if next.is_pending() {
+            waker.clone_from(cx.waker());
+        }
+        next
+    }
+}
+
+impl Stop for Work {
+    fn stop(self: Arc<Self>, error: Error) {
+        // On a task, because the one who asks may be inside another call's lock.
+        spawn_nearby(async move {
+            let (writes, waker) = &mut *self.0.lock();
+            *writes = Err(error);
+            waker.wake_by_ref();
+        });
+    }
+}
+
 /// Data, and then the status as trailers.
 struct ResponseBody {
-    writes: Option<Writes>,
+    work: Option<Arc<Work>>,
     timeout: Option<Pin<Box<Sleep>>>,
     span: Span,
 }
@@ -91,19 +124,19 @@ impl http_body::Body for ResponseBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Self { writes, timeout, span } = &mut *self;
-        let Some(pending) = writes else { return Poll::Ready(None) };
+        let Self { work, timeout, span } = &mut *self;
+        let Some(pending) = work else { return Poll::Ready(None) };
         let _entered = span.enter();
         let late = || {
             Error::new(ErrorKind::DeadlineExceeded, "deadline_exceeded", "the call's grpc-timeout has passed")
         };
         let is_late = timeout.as_mut().is_some_and(|timeout| timeout.poll_unpin(cx).is_ready());
-        let status = match if is_late { Some(Err(late())) } else { ready!(pending.poll_next_unpin(cx)) } {
+        let status = match if is_late { Some(Err(late())) } else { ready!(pending.poll_next(cx)) } {
             Some(Ok(write)) => return Poll::Ready(Some(Ok(Frame::data(write)))),
             Some(Err(error)) => to_status(&error),
             None => Status::ok(""),
         };
-        *writes = None;
+        *work = None;
         let mut trailers = HeaderMap::new();
         Poll::Ready(Some(status.add_header(&mut trailers).map(|()| Frame::trailers(trailers))))
     }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use anabranch_core::front_end::account;
 use anabranch_core::{Result, Runtime};
 use anabranch_net::{Authenticate, principal};
 use http::request::Parts;
@@ -121,13 +122,17 @@ impl FlightService {
     pub fn server(&self) -> Server {
         Server::builder()
             .max_concurrent_streams(http2::MAX_STREAMS)
-            .initial_stream_window_size(http2::STREAM_WINDOW)
+            .initial_stream_window_size(self.stream_window())
             .initial_connection_window_size(http2::CONNECTION_WINDOW)
             .max_frame_size(http2::MAX_FRAME)
             .http2_max_pending_accept_reset_streams(Some(http2::MAX_EARLY_RESETS))
             .http2_max_local_error_reset_streams(Some(http2::MAX_LATE_FRAMES))
             .http2_keepalive_interval(Some(self.keepalive))
             .http2_keepalive_timeout(Some(self.keepalive))
+    }
+
+    fn stream_window(&self) -> u32 {
+        http2::stream_window(self.runtime.limits().memory_budget)
     }
 
     fn route(&self, request: Request<Body>) -> Response<Body> {
@@ -137,23 +142,26 @@ impl FlightService {
             Ok(principal) => principal,
             Err(refusal) => return to_status(&refusal).into_http(),
         };
-        let reader = Reader::new(chunks(body), self.max_message_bytes);
+        let account = account(&self.runtime, &principal);
+        let reader = Reader::new(chunks(body), self.max_message_bytes)
+            .counted(&account, self.stream_window() as usize);
         let method = head.uri.path().rsplit('/').next().unwrap_or_default();
         if airport::is_spoken(&head.headers) {
             return respond(
                 &head.headers,
-                Airport::new(self, principal, &head.headers).answer(method.to_owned(), reader),
+                account.clone(),
+                Airport::new(self, principal, account, &head.headers).answer(method.to_owned(), reader),
             );
         }
         let native = Native::new(self.runtime.clone(), principal, self.max_message_bytes);
         match method {
-            "DoExchange" => respond(&head.headers, native.do_exchange(reader)),
-            "DoGet" => respond(&head.headers, native.do_get(reader)),
-            "GetFlightInfo" => respond(&head.headers, native.get_flight_info(reader)),
-            "GetSchema" => respond(&head.headers, native.get_schema(reader)),
-            "DoAction" => respond(&head.headers, native.do_action(reader)),
-            "ListActions" => respond(&head.headers, native.list_actions(reader)),
-            "ListFlights" => respond(&head.headers, native.list_flights(reader)),
+            "DoExchange" => respond(&head.headers, account, native.do_exchange(reader)),
+            "DoGet" => respond(&head.headers, account, native.do_get(reader)),
+            "GetFlightInfo" => respond(&head.headers, account, native.get_flight_info(reader)),
+            "GetSchema" => respond(&head.headers, account, native.get_schema(reader)),
+            "DoAction" => respond(&head.headers, account, native.do_action(reader)),
+            "ListActions" => respond(&head.headers, account, native.list_actions(reader)),
+            "ListFlights" => respond(&head.headers, account, native.list_flights(reader)),
             _ => Status::unimplemented(
                 "unknown_method: the methods are DoExchange, DoGet, GetFlightInfo, GetSchema, DoAction, \
                  ListActions and ListFlights",

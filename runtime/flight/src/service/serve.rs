@@ -49,7 +49,7 @@ fn settings(service: &FlightService) -> Builder<Nearby> {
     settings
         .timer(TokioTimer::new())
         .max_concurrent_streams(http2::MAX_STREAMS)
-        .initial_stream_window_size(http2::STREAM_WINDOW)
+        .initial_stream_window_size(service.stream_window())
         .initial_connection_window_size(http2::CONNECTION_WINDOW)
         .max_frame_size(http2::MAX_FRAME)
         .max_pending_accept_reset_streams(http2::MAX_EARLY_RESETS)

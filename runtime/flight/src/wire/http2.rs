@@ -20,6 +20,11 @@ pub(crate) const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 
 pub(crate) const STREAM_WINDOW: u32 = CONNECTION_WINDOW / MAX_STREAMS;
 
+/// A server's window is smaller under a small budget, since what a window lets in can be neither refused nor freed.
+pub(crate) fn stream_window(memory_budget: usize) -> u32 {
+    (memory_budget / 1024).clamp(256 << 10, STREAM_WINDOW as usize) as u32
+}
+
 /// Each frame costs a system call, so the default of 16 KiB is what most limits throughput.
 pub(crate) const MAX_FRAME: u32 = 4 << 20;
 

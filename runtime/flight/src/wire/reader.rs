@@ -1,8 +1,13 @@
 //! From the chunks of an HTTP/2 stream to messages.
 
-use anabranch_core::{Error, Result};
+use std::future::poll_fn;
+use std::pin::pin;
+
+use anabranch_core::front_end::{Account, TRIFLE};
+use anabranch_core::{Error, Reservation, Result};
 use anabranch_ipc::{Decoded, Decoder};
 use arrow::buffer::{Buffer, MutableBuffer};
+use arrow::datatypes::SchemaRef;
 use bytes::{Buf, Bytes};
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
@@ -22,16 +27,6 @@ pub(crate) struct Incoming {
     body: Option<Buffer>,
 }
 
-impl Incoming {
-    /// Decodes the message's Arrow data, if it has any.
-    pub(crate) fn decode(&mut self, decoder: &mut Decoder) -> Result<Option<Decoded>> {
-        match self.body.take() {
-            None if self.header.is_empty() => Ok(None),
-            body => decoder.decode(&self.header, body.unwrap_or_default()).map(Some).map_err(arrow_error),
-        }
-    }
-}
-
 /// Reads gRPC messages as their bytes arrive. A read that is dropped halfway loses its place.
 pub(crate) struct Reader {
     chunks: BoxStream<'static, Result<Bytes>>,
@@ -39,16 +34,54 @@ pub(crate) struct Reader {
     /// The bytes of the current message that are still to be read.
     remaining: usize,
     max_bytes: usize,
+    decoder: Decoder,
+    memory: Option<Box<Memory>>,
+}
+
+struct Memory {
+    account: Account,
+    held: Reservation,
+    window: usize,
+    received: usize,
+    /// A guess at what the transport holds. It does not say, and a sender that is ahead of us fills its window.
+    waiting: usize,
 }
 
 impl Reader {
     pub(crate) fn new(chunks: impl Stream<Item = Result<Bytes>> + Send + 'static, max_bytes: usize) -> Self {
-        Self { chunks: chunks.boxed(), chunk: Bytes::new(), remaining: 0, max_bytes }
+        let decoder = Decoder::new(max_bytes);
+        Self { chunks: chunks.boxed(), chunk: Bytes::new(), remaining: 0, max_bytes, decoder, memory: None }
     }
 
-    /// A decoder for this stream's Arrow data, with the same limit.
-    pub(crate) fn decoder(&self) -> Decoder {
-        Decoder::new(self.max_bytes)
+    /// Counts its messages against a budget, and with them the transport's `window` while input waits there.
+    pub(crate) fn counted(self, account: &Account, window: usize) -> Self {
+        let (held, account) = (account.hold("a message", 0), account.clone());
+        Self { memory: Some(Box::new(Memory { account, held, window, received: 0, waiting: 0 })), ..self }
+    }
+
+    /// The schema of its Arrow data, once that has been decoded.
+    pub(crate) fn schema(&self) -> Option<&SchemaRef> {
+        self.decoder.schema()
+    }
+
+    /// Decodes the Arrow data of the last message, if it has any. From here on, whoever takes a batch counts it.
+    pub(crate) fn decode(&mut self, message: &mut Incoming) -> Result<Option<Decoded>> {
+        let body = match message.body.take() {
+            None if message.header.is_empty() => return Ok(None),
+            body => body.unwrap_or_default(),
+        };
+        let inflated = |memory: &Memory| {
+            memory.account.reserve_if_large("a message", self.decoder.inflated_len(&message.header, &body))
+        };
+        let _inflated = self.memory.as_deref().map(inflated).transpose()?;
+        let decoded = self.decoder.decode(&message.header, body).map_err(arrow_error)?;
+        self.count(0).map(|()| Some(decoded))
+    }
+
+    fn count(&mut self, message: usize) -> Result<()> {
+        let Some(memory) = &mut self.memory else { return Ok(()) };
+        let bytes = message + memory.waiting + self.decoder.dictionary_bytes();
+        memory.held.resize(if bytes > TRIFLE { bytes } else { 0 })
     }
 
     /// The next message, of a type that holds no Arrow data.
@@ -98,7 +131,17 @@ impl Reader {
 
     /// Reads the prefix of a message, or returns false at the end of the stream.
     async fn start_message(&mut self) -> Result<bool> {
-        if !self.fill().await? {
+        let mut polls = 0;
+        let has_more = {
+            let mut fill = pin!(self.fill());
+            poll_fn(|cx| {
+                polls += 1;
+                fill.as_mut().poll(cx)
+            })
+            .await?
+        };
+        if !has_more {
+            self.memory = None;
             return Ok(false);
         }
         self.remaining = PREFIX_LEN;
@@ -116,7 +159,11 @@ impl Reader {
             let (len, limit) = (self.remaining, self.max_bytes);
             return Err(too_large(format_args!("a message is {len} bytes, over the limit of {limit}")));
         }
-        Ok(true)
+        if let Some(memory) = &mut self.memory {
+            memory.waiting = if polls == 1 { memory.received.min(memory.window) } else { 0 };
+            memory.received = memory.received.saturating_add(self.remaining);
+        }
+        self.count(self.remaining).map(|()| true)
     }
 
     async fn varint(&mut self) -> Result<u64> {

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use anabranch_core::{Error, Result};
+use anabranch_core::front_end::{Account, TRIFLE};
+use anabranch_core::{Error, Reservation, Result};
 use anabranch_ipc::{Encoder, Message};
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
@@ -112,11 +113,14 @@ pub(crate) struct Writes {
     messages: Option<BoxStream<'static, Result<Outgoing>>>,
     pieces: VecDeque<Buffer>,
     error: Option<Error>,
+    account: Option<Account>,
+    /// For the pieces. A piece that has left is counted again by itself, since it may outlive them.
+    held: Option<Reservation>,
 }
 
 impl Writes {
-    pub(crate) fn new(messages: BoxStream<'static, Result<Outgoing>>) -> Self {
-        Self { messages: Some(messages), pieces: VecDeque::new(), error: None }
+    pub(crate) fn new(messages: BoxStream<'static, Result<Outgoing>>, account: Option<Account>) -> Self {
+        Self { messages: Some(messages), pieces: VecDeque::new(), error: None, account, held: None }
     }
 
     fn gather(&mut self, cx: &mut Context<'_>) {
@@ -133,9 +137,21 @@ impl Writes {
                 end => (self.messages, self.error) = (None, end.err()),
             }
         }
+        self.held = self
+            .account
+            .as_ref()
+            .filter(|_| gathered > TRIFLE)
+            .map(|account| account.hold("a reply", gathered));
     }
 
     fn next_write(&mut self) -> Option<Bytes> {
+        let write = self.take_write()?;
+        let Some(account) = &self.account else { return Some(write.into()) };
+        self.held.take_if(|_| self.pieces.is_empty());
+        Some(account.attach(write))
+    }
+
+    fn take_write(&mut self) -> Option<Buffer> {
         let (mut count, mut len) = (0, 0);
         for piece in self.pieces.iter().take_while(|piece| piece.len() < SHARE_FROM) {
             (count, len) = (count + 1, len + piece.len());
@@ -143,12 +159,21 @@ impl Writes {
                 break;
             }
         }
+        // What the transport has taken cannot be freed until the peer reads, and even a part keeps its whole batch.
+        if count == 0 && self.account.as_ref().is_some_and(Account::is_tight) {
+            let piece = self.pieces.pop_front()?;
+            let (part, rest) = piece.split_at(piece.len().min(GATHER_UP_TO));
+            if !rest.is_empty() {
+                self.pieces.push_front(piece.slice(part.len()));
+            }
+            return Some(Buffer::from_vec(part.to_vec()));
+        }
         if count <= 1 {
-            return self.pieces.pop_front().map(Bytes::from);
+            return self.pieces.pop_front();
         }
         let mut joined = Vec::with_capacity(len);
         self.pieces.drain(..count).for_each(|piece| joined.extend_from_slice(&piece));
-        Some(joined.into())
+        Some(Buffer::from_vec(joined))
     }
 }
 
@@ -189,7 +214,7 @@ mod tests {
             [large.slice(0, 1), large.slice(1, 100), large].map(|batch| writer.write(&batch, b"{}"));
         let messages = [Ok(schema)].into_iter().chain(batches).chain([Err(Error::failed("after the data"))]);
 
-        let writes: Vec<_> = Writes::new(stream::iter(messages).boxed()).collect().await;
+        let writes: Vec<_> = Writes::new(stream::iter(messages).boxed(), None).collect().await;
         let [Ok(joined), Ok(shared), Err(_)] = &writes[..] else { panic!("{} writes", writes.len()) };
         assert!(joined.len() > 800);
         assert_eq!((shared.as_ptr(), shared.len()), (address, 80_000));

@@ -3,6 +3,8 @@
 mod access;
 mod address;
 mod admin;
+#[cfg(feature = "mimalloc")]
+mod allocator;
 mod completions;
 mod config;
 mod cursor_key;
@@ -28,8 +30,9 @@ use std::fmt;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anabranch_core::Function;
+use anabranch_core::{Function, Limits};
 
 #[cfg(feature = "functions")]
 use anabranch_functions::Access;
@@ -243,7 +246,7 @@ impl Cli {
                     listeners.security.files().chain(listeners.cursor_key_file.clone()).chain(config.config),
                 );
                 let serving = serve::run(self.granted(&settings.access, own_files)?, &listeners, &settings);
-                block_on_threads(listeners.threads, serving)
+                block_on_threads(listeners.threads, settings.limits().memory_budget, serving)
             }
             Command::Worker(worker) => worker.run(self),
             Command::Status(remote) => block_on(status::run(&remote)),
@@ -258,17 +261,20 @@ impl Cli {
 }
 
 fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    block_on_threads(None, command)
+    block_on_threads(None, Limits::default().memory_budget, command)
 }
 
 fn block_on_threads(
     count: Option<u16>,
+    memory_budget: usize,
     command: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
     // The runtime lends no handler the one extra thread, so the network is served whatever handlers do.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(count.map_or(cores + 1, usize::from))
+        // An allocator keeps megabytes for each thread, and idle ones take work in turn, so a trickle keeps them all.
+        .thread_keep_alive(Duration::from_millis((memory_budget >> 24).clamp(10, 10_000) as u64))
         .enable_all()
         .build()
         .context("cannot start the worker threads")?;

@@ -55,9 +55,17 @@ pub(super) struct Settings {
     #[arg(long, value_name = "SECONDS", default_value = "3600", value_parser = period)]
     execution_lease: Duration,
 
-    /// How much all states, spool buffers and unread replies may hold together
+    /// How much memory messages, batches, states and replies may take together
     #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = size::<usize>)]
     memory_budget: usize,
+
+    /// How much of it one principal may have [default: all]
+    #[arg(long, value_name = "SIZE", value_parser = size::<usize>)]
+    memory_budget_per_principal: Option<usize>,
+
+    /// How much all spools, recorded results and spilled runs may hold together [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = size::<u64>)]
+    disk_budget: Option<u64>,
 
     /// How many substreams may be open
     #[arg(long, value_name = "COUNT", default_value = "65536", value_parser = count)]
@@ -104,6 +112,8 @@ impl Settings {
         limits.restart_backoff = self.restart_backoff;
         limits.execution_lease = self.execution_lease;
         limits.memory_budget = self.memory_budget;
+        limits.memory_budget_per_principal = self.memory_budget_per_principal;
+        limits.disk_budget = self.disk_budget;
         limits.max_substreams = self.max_substreams;
         limits.max_substreams_per_principal = self.max_substreams_per_principal;
         limits.max_executions = self.max_executions;

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anabranch_net::{Io, accepted, serve_each};
+use anabranch_net::{accepted, serve_each};
 use anabranch_vgi::VgiService;
 use anyhow::{Context, bail, ensure};
 use futures::Stream;
@@ -42,13 +42,13 @@ impl SocketFile {
 /// Serves VGI on these connections, as [`serve_each`] does.
 pub(super) async fn serve_vgi(
     vgi: &VgiService,
-    sockets: impl Stream<Item = impl Io + 'static>,
+    sockets: impl Stream<Item = UnixStream>,
     idle_timeout: Option<Duration>,
     shutdown: impl Future<Output = ()>,
 ) {
     let serve = |socket, draining: CancellationToken| {
         let vgi = vgi.clone();
-        async move { vgi.serve_connection(socket, draining.cancelled()).await }
+        async move { vgi.serve_unix_connection(socket, draining.cancelled()).await }
     };
     serve_each(sockets, serve, idle_timeout, shutdown).await;
 }

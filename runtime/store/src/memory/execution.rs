@@ -9,16 +9,18 @@ use tokio::time::Instant;
 
 use super::payload::{Payload, Spill, SpillFile};
 use super::queue::Queue;
-use crate::{
-    Attempt, Begun, Commit, CommittedState, Definition, Error, ExecutionId, Record, Recording, Result, Slot,
-    rules,
-};
+use crate::{Attempt, Begun, Definition, Error, ExecutionId, Record, Recording, Result, Slot, rules};
 
 type Chunks = BTreeMap<u32, Arc<Payload>>;
 
+/// A state, and the number of chunks in its spool.
+type Commit = (Arc<Payload>, u32);
+
 pub(super) struct Execution {
     id: ExecutionId,
+    /// Without its call.
     record: Record,
+    call: Arc<Payload>,
     lease: Duration,
     renewed: Instant,
     queue: Queue,
@@ -27,6 +29,16 @@ pub(super) struct Execution {
     // Two files, so that the spools' disk space goes back as soon as a result is recorded.
     spool_spill: Spill,
     result_spill: Spill,
+}
+
+/// A record, and its call, which may be on disk.
+pub(super) struct Loaded(Record, Arc<Payload>);
+
+impl Loaded {
+    pub(super) async fn read(mut self) -> Result<Record> {
+        self.0.definition.call = self.1.read().await?;
+        Ok(self.0)
+    }
 }
 
 #[derive(Default)]
@@ -40,10 +52,11 @@ struct Substream {
 }
 
 impl Execution {
-    pub(super) fn new(id: ExecutionId, definition: Definition, lease: Duration) -> Self {
+    pub(super) fn new(id: ExecutionId, definition: Definition, call: Arc<Payload>, lease: Duration) -> Self {
         Self {
             id,
             record: Record { definition, input_schema: None, pieces: 0, sealed: false, result: None },
+            call,
             lease,
             renewed: Instant::now(),
             queue: Queue::default(),
@@ -66,8 +79,8 @@ impl Execution {
         self.renewed = now;
     }
 
-    pub(super) fn load(&self) -> Record {
-        self.record.clone()
+    pub(super) fn load(&self) -> Loaded {
+        Loaded(self.record.clone(), self.call.clone())
     }
 
     pub(super) fn enqueue(&mut self, pieces: Vec<Bytes>) -> Result<()> {
@@ -119,16 +132,16 @@ impl Execution {
         Ok(())
     }
 
-    pub(super) fn commit(&mut self, attempt: Attempt, commit: Commit) -> Result<()> {
+    pub(super) fn commit(&mut self, attempt: Attempt, state: Arc<Payload>, spool_chunks: u32) -> Result<()> {
         let slot = self.open_substream(attempt)?;
         if attempt.number <= slot.committed {
             return Ok(());
         }
-        trim(slot.spools.get_mut(&attempt.number), commit.spool_chunks)
-            .map_err(|found| rules::incomplete_spool(attempt, found, commit.spool_chunks))?;
+        trim(slot.spools.get_mut(&attempt.number), spool_chunks)
+            .map_err(|found| rules::incomplete_spool(attempt, found, spool_chunks))?;
         slot.spools.retain(|&number, _| number >= attempt.number);
         slot.committed = attempt.number;
-        slot.commit = Some(commit);
+        slot.commit = Some((state, spool_chunks));
         Ok(())
     }
 
@@ -151,7 +164,7 @@ impl Execution {
             .collect()
     }
 
-    pub(super) fn seal(&mut self, substreams: Option<u64>) -> Result<Record> {
+    pub(super) fn seal(&mut self, substreams: Option<u64>) -> Result<Loaded> {
         let those = |holds: fn(&Substream) -> bool| {
             self.substreams.iter().filter(move |(_, slot)| holds(slot)).map(|(&substream, _)| substream)
         };
@@ -166,14 +179,14 @@ impl Execution {
         Ok(self.load())
     }
 
-    pub(super) fn states(&self, from: u64, max_bytes: usize) -> Result<Vec<CommittedState>> {
+    pub(super) fn states(&self, from: u64, max_bytes: usize) -> Result<Vec<(Attempt, Commit)>> {
         self.check_unretired()?;
         let (mut page, mut bytes) = (Vec::new(), 0);
         for (&substream, slot) in self.substreams.range(from..) {
             let Some(commit) = &slot.commit else { continue };
             let attempt = Attempt { execution: self.id, substream, number: slot.committed };
-            page.push(CommittedState { attempt, commit: commit.clone() });
-            bytes += commit.state.len();
+            page.push((attempt, commit.clone()));
+            bytes += commit.0.len();
             if bytes > max_bytes {
                 break;
             }

@@ -3,6 +3,7 @@
 mod execution;
 mod payload;
 mod queue;
+mod scratch;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -16,6 +17,7 @@ use tokio::time::Instant;
 
 use self::execution::Execution;
 use self::payload::{Budget, Payload};
+pub use self::scratch::{Scratch, ScratchBlock};
 use crate::census::{Census, Creations};
 use crate::{
     Attempt, Begun, Commit, CommittedState, Count, Definition, Error, ExecutionId, Record, Recording, Result,
@@ -24,7 +26,7 @@ use crate::{
 
 /// A [`Store`] that keeps nothing past the end of the process.
 ///
-/// Pieces of work and states stay in memory. Spools and results do too, up to a total for the whole store, and past it go to
+/// Pieces of work stay in memory. States, spools and results do too, up to a total for the whole store, and past it go to
 /// anonymous files in the temporary directory. Leases follow tokio's clock.
 pub struct MemoryStore {
     executions: RwLock<HashMap<ExecutionId, Mutex<Execution>>>,
@@ -34,12 +36,12 @@ pub struct MemoryStore {
 }
 
 impl MemoryStore {
-    /// An empty store that keeps up to 64 MiB of spools and results in memory.
+    /// An empty store that keeps up to 64 MiB of states, spools and results in memory.
     pub fn new() -> Self {
         Self::spilling_past(64 << 20)
     }
 
-    /// An empty store that keeps up to `bytes` of spools and results in memory.
+    /// An empty store that keeps up to `bytes` of states, spools and results in memory.
     pub fn spilling_past(bytes: usize) -> Self {
         Self {
             executions: RwLock::default(),
@@ -76,18 +78,20 @@ impl fmt::Debug for MemoryStore {
 
 #[async_trait]
 impl Store for MemoryStore {
-    async fn create(&self, id: ExecutionId, definition: Definition, lease: Duration) -> Result<()> {
+    async fn create(&self, id: ExecutionId, mut definition: Definition, lease: Duration) -> Result<()> {
+        // A checkpoint is stored as a call, and is as large as its state.
+        let call = Payload::keep(std::mem::take(&mut definition.call), &self.budget, Arc::default()).await?;
         let mut executions = self.executions.write();
         if executions.contains_key(&id) {
             return Err(rules::already_created());
         }
         self.creations.add(&definition.principal);
-        executions.insert(id, Mutex::new(Execution::new(id, definition, lease)));
+        executions.insert(id, Mutex::new(Execution::new(id, definition, call, lease)));
         Ok(())
     }
 
     async fn load(&self, id: ExecutionId) -> Result<Record> {
-        self.with(id, |execution| Ok(execution.load()))
+        self.with(id, |execution| Ok(execution.load()))?.read().await
     }
 
     async fn count(&self, principal: &str) -> Result<Count> {
@@ -103,6 +107,10 @@ impl Store for MemoryStore {
 
     async fn bound(&self, principal: &str, limits: Count) -> Result<Count> {
         self.census.bound(self, principal, self.creations.mark(principal), limits).await
+    }
+
+    async fn chunk_bytes(&self) -> Result<u64> {
+        Ok(self.budget.total())
     }
 
     async fn probe(&self) -> Result<()> {
@@ -151,7 +159,9 @@ impl Store for MemoryStore {
     }
 
     async fn commit(&self, attempt: Attempt, commit: Commit) -> Result<()> {
-        self.write(attempt.execution, |execution| execution.commit(attempt, commit))
+        let file = self.with(attempt.execution, |execution| execution.spool_file(attempt))?;
+        let state = Payload::keep(commit.state, &self.budget, file).await?;
+        self.write(attempt.execution, |execution| execution.commit(attempt, state, commit.spool_chunks))
     }
 
     async fn abandon(&self, attempt: Attempt) -> Result<()> {
@@ -166,15 +176,24 @@ impl Store for MemoryStore {
     }
 
     async fn seal(&self, id: ExecutionId, substreams: u64) -> Result<Record> {
-        self.write(id, |execution| execution.seal(Some(substreams)))
+        self.write(id, |execution| execution.seal(Some(substreams)))?.read().await
     }
 
     async fn seal_turns(&self, id: ExecutionId) -> Result<Record> {
-        self.write(id, |execution| execution.seal(None))
+        self.write(id, |execution| execution.seal(None))?.read().await
     }
 
     async fn states(&self, id: ExecutionId, from: u64, max_bytes: usize) -> Result<Vec<CommittedState>> {
-        self.with(id, |execution| execution.states(from, max_bytes))
+        let mut page = Vec::new();
+        for (attempt, (state, spool_chunks)) in
+            self.with(id, |execution| execution.states(from, max_bytes))?
+        {
+            page.push(CommittedState {
+                attempt,
+                commit: Commit { state: state.read().await?, spool_chunks },
+            });
+        }
+        Ok(page)
     }
 
     async fn spool_chunk(&self, attempt: Attempt, index: u32) -> Result<Bytes> {

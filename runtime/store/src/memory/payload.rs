@@ -13,45 +13,71 @@ use tokio::runtime::Handle;
 
 use crate::{Error, Result};
 
-/// The bytes of chunks that a store may still keep in memory.
-pub(super) struct Budget(AtomicUsize);
+/// Chunks up to this size may take the budget twice over, so that one large spool does not make every small call
+/// open a file.
+const SMALL: usize = 16 << 10;
+
+/// The bytes of a store's chunks.
+pub(super) struct Budget {
+    most_resident: usize,
+    resident: AtomicUsize,
+    spilled: AtomicUsize,
+}
 
 impl Budget {
-    pub(super) fn new(bytes: usize) -> Arc<Self> {
-        Arc::new(Self(AtomicUsize::new(bytes)))
+    pub(super) fn new(most_resident: usize) -> Arc<Self> {
+        Arc::new(Self { most_resident, resident: 0.into(), spilled: 0.into() })
+    }
+
+    pub(super) fn total(&self) -> u64 {
+        (self.resident.load(Relaxed) + self.spilled.load(Relaxed)) as u64
     }
 
     fn take(&self, bytes: usize) -> bool {
-        self.0.try_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok()
+        let fits =
+            |total: &usize| *total <= self.most_resident.saturating_mul(if bytes <= SMALL { 2 } else { 1 });
+        self.resident.try_update(Relaxed, Relaxed, |resident| Some(resident + bytes).filter(fits)).is_ok()
     }
 }
 
 /// A chunk. Dropping it frees its memory or its part of a file.
 pub(super) enum Payload {
     Resident { bytes: Bytes, budget: Arc<Budget> },
-    Spilled { file: Arc<SpillFile>, offset: u64, len: usize },
+    Spilled { file: Arc<SpillFile>, offset: u64, len: usize, budget: Arc<Budget> },
 }
 
 impl Payload {
     /// Keeps `bytes` in memory if the budget allows, and otherwise writes them to `file`.
     pub(super) async fn keep(bytes: Bytes, budget: &Arc<Budget>, file: Arc<SpillFile>) -> Result<Arc<Self>> {
+        let budget = budget.clone();
         if budget.take(bytes.len()) {
-            return Ok(Arc::new(Self::Resident { bytes, budget: budget.clone() }));
+            // The allocation may be far larger than the bytes in it.
+            let mut bytes = Vec::from(bytes);
+            bytes.shrink_to_fit();
+            return Ok(Arc::new(Self::Resident { bytes: bytes.into(), budget }));
         }
         // The blocking task owns the extent, so a cancelled write cannot land in one that was reused.
         blocking(move || {
             let offset = file.space.lock().allocate(bytes.len());
-            let payload = Self::Spilled { file: file.clone(), offset, len: bytes.len() };
+            budget.spilled.fetch_add(bytes.len(), Relaxed);
+            let payload = Self::Spilled { file: file.clone(), offset, len: bytes.len(), budget };
             file.open()?.write_all_at(&bytes, offset)?;
             Ok(Arc::new(payload))
         })
         .await
     }
 
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Resident { bytes, .. } => bytes.len(),
+            Self::Spilled { len, .. } => *len,
+        }
+    }
+
     pub(super) async fn read(self: Arc<Self>) -> Result<Bytes> {
         match &*self {
             Self::Resident { bytes, .. } => Ok(bytes.clone()),
-            Self::Spilled { file, offset, len } => {
+            Self::Spilled { file, offset, len, .. } => {
                 let (file, offset, len) = (file.clone(), *offset, *len);
                 blocking(move || {
                     let _extent = self;
@@ -68,8 +94,11 @@ impl Payload {
 impl Drop for Payload {
     fn drop(&mut self) {
         match self {
-            Self::Resident { bytes, budget } => _ = budget.0.fetch_add(bytes.len(), Relaxed),
-            Self::Spilled { file, offset, len } => _ = file.space.lock().free.insert((*len, *offset)),
+            Self::Resident { bytes, budget } => _ = budget.resident.fetch_sub(bytes.len(), Relaxed),
+            Self::Spilled { file, offset, len, budget } => {
+                budget.spilled.fetch_sub(*len, Relaxed);
+                file.space.lock().free.insert((*len, *offset));
+            }
         }
     }
 }
@@ -151,24 +180,24 @@ mod tests {
 
     #[tokio::test]
     async fn chunks_spill_past_the_budget_and_give_their_room_back() {
-        let (budget, mut spill) = (Budget::new(10), Spill::default());
+        let (budget, mut spill) = (Budget::new(500), Spill::default());
         let mut keep =
             async |byte, len| Payload::keep(vec![byte; len].into(), &budget, spill.file()).await.unwrap();
-        let (resident, first, second) = (keep(1, 8).await, keep(2, 8).await, keep(3, 8).await);
+        let (resident, first, second) = (keep(1, 800).await, keep(2, 800).await, keep(3, 800).await);
         assert!(matches!(*resident, Payload::Resident { .. }));
-        assert!(matches!(*second, Payload::Spilled { offset: 8, .. }));
+        assert!(matches!(*second, Payload::Spilled { offset: 800, .. }));
 
         drop(first);
-        let (front, back) = (keep(4, 5).await, keep(5, 3).await);
+        let (front, back) = (keep(4, 500).await, keep(5, 300).await);
         assert!(matches!(*front, Payload::Spilled { offset: 0, .. }));
-        assert!(matches!(*back, Payload::Spilled { offset: 5, .. }));
+        assert!(matches!(*back, Payload::Spilled { offset: 500, .. }));
         for (payload, bytes) in
-            [(resident, &[1; 8][..]), (second, &[3; 8]), (front, &[4; 5]), (back, &[5; 3])]
+            [(resident, &[1; 800][..]), (second, &[3; 800]), (front, &[4; 500]), (back, &[5; 300])]
         {
             assert_eq!(payload.read().await.unwrap(), bytes);
         }
 
-        assert_eq!(budget.0.load(Relaxed), 10);
+        assert_eq!(budget.total(), 0);
         assert_eq!(spill.0.strong_count(), 0);
     }
 }

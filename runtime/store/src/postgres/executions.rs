@@ -97,6 +97,13 @@ pub(super) async fn count(db: &Transaction, principal: &str) -> Result<Count> {
     Ok(Count { all: unsigned(&row, 0)?, own: unsigned(&row, 1)? })
 }
 
+/// PostgreSQL knows a value's length without reading it.
+pub(super) async fn chunk_bytes(db: &Transaction) -> Result<u64> {
+    let sql = "SELECT (SELECT coalesce(sum(octet_length(payload)), 0) FROM anabranch.spool_chunks)
+                    + (SELECT coalesce(sum(octet_length(payload)), 0) FROM anabranch.result_chunks)";
+    db.one(sql, &[]).await?.map_or(Ok(0), |row| unsigned(&row, 0))
+}
+
 pub(super) async fn expired(db: &Transaction) -> Result<Vec<ExecutionId>> {
     let sql = "SELECT execution FROM anabranch.executions WHERE (SELECT anabranch.now_ms()) - renewed_ms >= lease_ms";
     let read = |row: &Row| get::<&[u8]>(row, 0)?.try_into().map(ExecutionId::from_bytes).map_err(damaged);

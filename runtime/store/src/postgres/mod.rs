@@ -126,6 +126,11 @@ impl Store for PostgresStore {
         self.census.bound(self, principal, mark, limits).await
     }
 
+    async fn chunk_bytes(&self) -> Result<u64> {
+        let db = self.transaction(Lock::None).await?;
+        db.finish(executions::chunk_bytes(&db)).await
+    }
+
     async fn probe(&self) -> Result<()> {
         let db = self.transaction(Lock::Probe).await?;
         db.finish(executions::probe(&db)).await

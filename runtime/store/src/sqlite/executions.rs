@@ -79,6 +79,13 @@ pub(super) fn count(db: &Connection, principal: &str) -> Result<Count> {
     Ok(Count { all: db.number(all, [now_ms()])?, own: db.number(own, (now_ms(), principal))? })
 }
 
+/// SQLite knows a blob's length without reading it.
+pub(super) fn chunk_bytes(db: &Connection) -> Result<u64> {
+    let sql = "SELECT (SELECT coalesce(sum(length(payload)), 0) FROM spool_chunks)
+                    + (SELECT coalesce(sum(length(payload)), 0) FROM result_chunks)";
+    db.number(sql, [])
+}
+
 /// Adds other processes' work to the mark of `ours`. SQLite tells only that one has written, and not how much, so
 /// each change of `data_version` counts for more executions than a file could have gained.
 pub(super) fn mark(writer: &Connection, ours: Count) -> Result<Count> {

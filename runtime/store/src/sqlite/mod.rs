@@ -112,6 +112,10 @@ impl Store for SqliteStore {
         self.census.bound(self, principal, mark, limits).await
     }
 
+    async fn chunk_bytes(&self) -> Result<u64> {
+        self.readers.read(executions::chunk_bytes).await
+    }
+
     async fn probe(&self) -> Result<()> {
         self.writer.write(Crash, 0, executions::probe).await
     }

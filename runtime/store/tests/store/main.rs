@@ -1,6 +1,7 @@
 //! One suite for every back end, and what only a file or a database can get wrong.
 
 mod attempts;
+mod chunk_bytes;
 mod counts;
 #[cfg(feature = "postgres")]
 mod failover;

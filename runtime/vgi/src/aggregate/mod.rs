@@ -22,6 +22,7 @@ impl Responder {
         let table = self.sessions().group_table(call, input_schema).await?;
         let (id, output_schema) = (table.id(), Schema::new([table.result_field().clone()]));
         self.sessions().keep(&self.principal, id, Aggregate::new(table));
+        self.uses(id);
         Ok(Row::new()
             .with("output_schema", encode_schema(&output_schema)?)
             .with("execution_id", &id.as_bytes()[..]))
@@ -56,7 +57,8 @@ impl Responder {
     fn aggregate(&self, request: &Record) -> Result<Arc<Aggregate>> {
         let message = "the aggregate is unknown or expired, or is held by another replica; \
                        a prepared statement must be prepared again";
-        let found = self.sessions().find(&self.principal, request.execution()?);
+        let id = request.execution()?;
+        let found = self.sessions().find(&self.principal, id).inspect(|_| self.uses(id));
         found.map_err(|unknown| Error::new(unknown.kind(), unknown.reason(), message))
     }
 }

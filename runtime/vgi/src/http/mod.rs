@@ -5,7 +5,8 @@ mod turn;
 
 use std::io::Read;
 
-use anabranch_core::{Error, ErrorKind, ExecutionId, Result};
+use anabranch_core::front_end::Account;
+use anabranch_core::{Error, ErrorKind, ExecutionId, Reservation, Result};
 use anabranch_net::principal;
 use axum::Router;
 use axum::body::Body;
@@ -14,7 +15,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, post};
-use bytes::Bytes;
+use futures::TryStreamExt;
 
 pub(crate) use self::token::Tokens;
 pub(crate) use self::turn::OpenCalls;
@@ -54,7 +55,14 @@ async fn respond(
 ) -> Response {
     let sets_cookie = is_aggregate(&route) && !service.0.unsequenced_over_http;
     let cookie = sets_cookie.then(|| [(header::SET_COOKIE, format!("{COOKIE}={}", ExecutionId::random()))]);
-    match answer(service, &route, request).await {
+    let answered = async {
+        let principal =
+            principal(service.0.authenticate.as_ref(), request.headers(), request.extensions().get())?;
+        let responder = Responder { service: service.0, principal, process: None };
+        let account = responder.account();
+        Ok(account.attach(account.unless_stopped(answer(responder, &account, &route, request)).await??))
+    };
+    match answered.await {
         Ok(body) => (cookie, [(header::CONTENT_TYPE, ARROW_STREAM)], body).into_response(),
         Err(error) => failure(&error),
     }
@@ -96,11 +104,16 @@ fn status(error: &Error) -> StatusCode {
     }
 }
 
-async fn answer(VgiService(service): VgiService, route: &str, request: HttpRequest) -> Result<Vec<u8>> {
+async fn answer(
+    responder: Responder,
+    account: &Account,
+    route: &str,
+    request: HttpRequest,
+) -> Result<Vec<u8>> {
     let (head, body) = request.into_parts();
-    let principal = principal(service.authenticate.as_ref(), &head.headers, head.extensions.get())?;
-    let (max_bytes, guards_repeats) = (service.max_message_bytes, !service.unsequenced_over_http);
-    let responder = Responder { service, principal };
+    let (max_bytes, guards_repeats) =
+        (responder.service.max_message_bytes, !responder.service.unsequenced_over_http);
+    let mut memory = account.hold("a request", 0);
 
     let limit = responder.service.runtime.limits().input_timeout;
     let late = |_| {
@@ -110,9 +123,10 @@ async fn answer(VgiService(service): VgiService, route: &str, request: HttpReque
             format!("the body did not come within input_timeout = {limit:?}"),
         )
     };
-    let body =
-        tokio::time::timeout(limit, read_body(&head.headers, body, max_bytes)).await.map_err(late)??;
-    let (mut source, mut reader) = (&body[..], StreamReader::new(max_bytes));
+    let body = tokio::time::timeout(limit, read_body(&head.headers, body, max_bytes, &mut memory))
+        .await
+        .map_err(late)??;
+    let (mut source, mut reader) = (&body[..], StreamReader::new(max_bytes, account));
     let frame = async {
         let first = reader.next(&mut source).await?;
         reader.sole(first, &mut source).await
@@ -154,22 +168,39 @@ fn cookie(headers: &HeaderMap) -> Option<&str> {
         .find_map(|pair| pair.trim().strip_prefix(COOKIE)?.strip_prefix('='))
 }
 
-async fn read_body(headers: &HeaderMap, body: Body, max_bytes: usize) -> Result<Bytes> {
+async fn read_body(
+    headers: &HeaderMap,
+    body: Body,
+    max_bytes: usize,
+    memory: &mut Reservation,
+) -> Result<Vec<u8>> {
     let unsupported =
         |message| Err(Error::new(ErrorKind::InvalidArgument, "unsupported_media_type", message));
     if !text(headers, header::CONTENT_TYPE).is_some_and(|given| given.starts_with(ARROW_STREAM)) {
         return unsupported(format!("the content type must be {ARROW_STREAM}"));
     }
     let over_limit = || too_large(format!("the body is over the limit of {max_bytes} bytes, or was cut off"));
-    let body = axum::body::to_bytes(body, max_bytes).await.map_err(|_| over_limit())?;
+    let (mut chunks, mut body) = (body.into_data_stream(), Vec::new());
+    while let Some(chunk) = chunks.try_next().await.map_err(|_| over_limit())? {
+        if body.len() + chunk.len() > max_bytes {
+            return Err(over_limit());
+        }
+        memory.resize(body.len() + chunk.len())?;
+        body.extend_from_slice(&chunk);
+    }
     match text(headers, header::CONTENT_ENCODING) {
         None | Some("identity") => Ok(body),
         Some("zstd") => {
-            let mut plain = Vec::new();
-            let decoded = zstd::Decoder::with_buffer(&body[..])
-                .and_then(|decoder| decoder.take(max_bytes as u64 + 1).read_to_end(&mut plain));
-            decoded.map_err(|error| bad_request(format!("the body is not zstd: {error}")))?;
-            if plain.len() > max_bytes { Err(over_limit()) } else { Ok(plain.into()) }
+            let not_zstd = |error| bad_request(format!("the body is not zstd: {error}"));
+            let (mut decoder, mut plain) =
+                (zstd::Decoder::with_buffer(&body[..]).map_err(not_zstd)?, Vec::new());
+            while (&mut decoder).take(1 << 20).read_to_end(&mut plain).map_err(not_zstd)? > 0 {
+                if plain.len() > max_bytes {
+                    return Err(over_limit());
+                }
+                memory.resize(body.len() + plain.len())?;
+            }
+            Ok(plain)
         }
         Some(_) => unsupported("the content encoding must be zstd, or none".to_owned()),
     }

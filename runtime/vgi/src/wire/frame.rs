@@ -1,6 +1,7 @@
 //! Reads and writes one IPC stream among the many of a connection.
 
-use anabranch_core::{Error, ErrorKind, Log, Result};
+use anabranch_core::front_end::Account;
+use anabranch_core::{Error, ErrorKind, Log, Reservation, Result};
 use anabranch_ipc::{Decoded, Decoder, Encoder, Message};
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
@@ -27,11 +28,19 @@ pub(crate) struct StreamReader {
     decoder: Decoder,
     max_bytes: usize,
     ended: bool,
+    account: Account,
+    dictionaries: Option<Reservation>,
 }
 
 impl StreamReader {
-    pub(crate) fn new(max_bytes: usize) -> Self {
-        Self { decoder: Decoder::new(max_bytes), max_bytes, ended: false }
+    pub(crate) fn new(max_bytes: usize, account: &Account) -> Self {
+        Self {
+            decoder: Decoder::new(max_bytes),
+            max_bytes,
+            ended: false,
+            account: account.clone(),
+            dictionaries: None,
+        }
     }
 
     /// The next batch, or `None` from the end marker on. Bytes that stop before that are an error.
@@ -49,15 +58,28 @@ impl StreamReader {
             }
             self.ended = header_len == 0;
             if !self.ended {
-                let header = read(source, header_len).await?;
-                let body = read(source, self.decoder.body_len(&header).map_err(from_ipc)?).await?;
-                let decoded = self.decoder.decode(&header, Buffer::from_vec(body)).map_err(from_ipc)?;
+                let decoded = self.message(source, header_len).await?;
                 if let Decoded::Batch { batch, custom_metadata } = decoded {
                     return Ok(Some(Frame { batch, metadata: custom_metadata }));
                 }
             }
         }
         Ok(None)
+    }
+
+    /// Once it has been read, whoever takes a batch counts it.
+    async fn message(&mut self, source: &mut (impl AsyncRead + Unpin), header_len: usize) -> Result<Decoded> {
+        let reserve = |bytes| self.account.reserve_if_large("a message", bytes);
+        let (_header, header) = (reserve(header_len)?, read(source, header_len).await?);
+        let body_len = self.decoder.body_len(&header).map_err(from_ipc)?;
+        let (arrived, body) = (reserve(body_len)?, Buffer::from_vec(read(source, body_len).await?));
+        let inflated = reserve(self.decoder.inflated_len(&header, &body))?;
+        let decoded = self.decoder.decode(&header, body).map_err(from_ipc)?;
+        if let Decoded::Dictionary = decoded {
+            drop((arrived, inflated, self.dictionaries.take()));
+            self.dictionaries = reserve(self.decoder.dictionary_bytes())?;
+        }
+        Ok(decoded)
     }
 
     /// Reads on from a stream's `first` batch, which must be its only one.

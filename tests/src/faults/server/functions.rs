@@ -1,10 +1,14 @@
-//! Two functions that give back at finalize every id they were sent, and fail after they have changed their state.
+//! Functions that give back at finalize every id they were sent, and fail after they have changed their state.
 
+use std::ops::Range;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 
-use anabranch::arrow::array::RecordBatch;
-use anabranch::{Batches, Buffering, Context, Error, Function, Output, Result, Spool, States, TableInOut};
+use anabranch::arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+use anabranch::{
+    Aggregate, Args, Batches, Buffering, Column, Context, Error, Function, Groups, Keyed, Output, Result,
+    Spool, States, TableInOut,
+};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::Weather;
@@ -14,15 +18,21 @@ use crate::rows;
 pub const BUFFERING: &str = "keep";
 /// Echoes each row, and keeps it in its state.
 pub const TABLE_IN_OUT: &str = "echo_and_keep";
+/// Gives each row back, through a sort.
+pub const KEYED: &str = "keep_by_key";
+/// Makes a group of each id.
+pub const AGGREGATE: &str = "keep_as_groups";
 
 /// With 9 bytes for each, this many ids make a state that is no longer snapshotted after every call.
 const LARGE_STATE: usize = (16 << 10) / 9 + 1;
 const ODDS: u32 = 30;
 
-pub(super) fn all(weather: &Arc<Weather>) -> [Function; 2] {
+pub(super) fn all(weather: &Arc<Weather>) -> [Function; 4] {
     let keep = Keep(weather.clone());
     [
         Function::buffering(BUFFERING, keep.clone()),
+        Function::keyed(KEYED, keep.clone()),
+        Function::aggregate(AGGREGATE, keep.clone()),
         Function::table_in_out(TABLE_IN_OUT, keep).with_deterministic_output(),
     ]
 }
@@ -93,5 +103,50 @@ impl TableInOut for Keep {
 
     async fn finalize(&self, _: &Context<()>, states: States<Vec<u64>>) -> Result<Batches> {
         Ok(self.unsteadily(self.shuffled(states)))
+    }
+}
+
+impl Keyed for Keep {
+    type Args = ();
+
+    fn key(&self, (): &()) -> Vec<String> {
+        vec!["id".into()]
+    }
+
+    async fn process(&self, _: &Context<()>, rows: RecordBatch, _: &[Range<usize>]) -> Result<RecordBatch> {
+        self.stumble("panic in finalize").map(|()| rows)
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Padding {
+    _padding: Column<Vec<u8>>,
+}
+
+impl Aggregate for Keep {
+    type Args = Padding;
+    /// How many rows had the id.
+    type State = u32;
+    type Returns = Vec<u8>;
+
+    fn update(&self, _: &Context<Padding>, groups: &mut Groups<u32>, input: &RecordBatch) -> Result<()> {
+        (0..input.num_rows()).for_each(|row| *groups.state(row) += 1);
+        self.stumble("panic in process")
+    }
+
+    fn merge(&self, _: &Context<Padding>, rows: &mut u32, other: &u32) -> Result<()> {
+        *rows += other;
+        Ok(())
+    }
+
+    /// An id that came once looks like a row from a state, and any other like one that does not belong.
+    fn finish(&self, _: &Context<Padding>, states: &[Option<&u32>]) -> Result<ArrayRef> {
+        self.stumble("panic in finalize")?;
+        Ok(Arc::new(states.iter().map(|rows| (*rows != Some(&1)).then_some(b"")).collect::<BinaryArray>()))
+    }
+
+    /// Far more than it is, so that under a small budget a few thousand groups spill several times.
+    fn state_size(&self, _: &u32) -> usize {
+        2048
     }
 }

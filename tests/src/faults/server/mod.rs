@@ -24,7 +24,7 @@ use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use self::functions::{BUFFERING, TABLE_IN_OUT};
+pub use self::functions::{AGGREGATE, BUFFERING, KEYED, TABLE_IN_OUT};
 use self::store::FaultyStore;
 pub use self::store::Sabotage;
 
@@ -36,6 +36,8 @@ pub struct Settings {
     store: String,
     #[arg(long)]
     sabotage: Option<Sabotage>,
+    #[arg(long)]
+    memory_budget: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,7 +84,7 @@ impl Weather {
     }
 }
 
-pub async fn run(Settings { seed, store, sabotage }: Settings) -> Result<()> {
+pub async fn run(Settings { seed, store, sabotage, memory_budget }: Settings) -> Result<()> {
     std::panic::set_hook(Box::new(|panic| Report::Panic(panic.to_string()).send()));
     // With this signal caught, a write past the file size limit fails, and does not end the process.
     let _caught = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
@@ -92,10 +94,11 @@ pub async fn run(Settings { seed, store, sabotage }: Settings) -> Result<()> {
         true => Box::new(PostgresStore::connect(&store).await?),
         false => Box::new(SqliteStore::open(store)?),
     };
-    let store = FaultyStore { inner, weather: weather.clone(), sabotage };
+    let store = FaultyStore { inner, weather: weather.clone(), sabotage, aggregates: Mutex::default() };
     // So few restarts that some failures reach the client.
     let mut limits = Limits::default();
     (limits.max_restarts, limits.restart_backoff) = (1, Duration::from_millis(1));
+    limits.memory_budget = memory_budget;
     let runtime =
         Runtime::builder().functions(functions::all(&weather)).store(store).limits(limits).build()?;
 

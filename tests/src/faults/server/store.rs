@@ -1,5 +1,6 @@
 //! A store that fails before and after its operations take effect, and can be told to break its contract.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +10,9 @@ use anabranch::store::{
 };
 use async_trait::async_trait;
 use bytes::Bytes;
+use parking_lot::Mutex;
 
-use super::{Report, Weather};
+use super::{AGGREGATE, Report, Weather};
 
 const ODDS: u32 = 100;
 
@@ -29,6 +31,8 @@ pub(super) struct FaultyStore {
     pub inner: Box<dyn Store>,
     pub weather: Arc<Weather>,
     pub sabotage: Option<Sabotage>,
+    /// The executions whose spool can only be groups that spilled.
+    pub aggregates: Mutex<HashSet<ExecutionId>>,
 }
 
 impl FaultyStore {
@@ -54,6 +58,7 @@ impl FaultyStore {
 #[async_trait]
 impl Store for FaultyStore {
     async fn create(&self, id: ExecutionId, definition: Definition, lease: Duration) -> Result<()> {
+        self.aggregates.lock().extend((definition.function == AGGREGATE).then_some(id));
         self.disturb(self.inner.create(id, definition, lease)).await
     }
 
@@ -67,6 +72,10 @@ impl Store for FaultyStore {
 
     async fn bound(&self, principal: &str, limits: Count) -> Result<Count> {
         self.disturb(self.inner.bound(principal, limits)).await
+    }
+
+    async fn chunk_bytes(&self) -> Result<u64> {
+        self.disturb(self.inner.chunk_bytes()).await
     }
 
     async fn probe(&self) -> Result<()> {
@@ -107,6 +116,9 @@ impl Store for FaultyStore {
     }
 
     async fn put_spool_chunk(&self, attempt: Attempt, index: u32, chunk: Bytes) -> Result<()> {
+        if self.aggregates.lock().contains(&attempt.execution) {
+            Report::Fault("groups spilled".into()).send();
+        }
         self.disturb(self.inner.put_spool_chunk(attempt, index, chunk)).await
     }
 

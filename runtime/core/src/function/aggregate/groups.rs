@@ -4,8 +4,10 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
 use serde::{Deserialize, Serialize};
 
-use super::keys::Keys;
+use crate::function::keys::Keys;
 use crate::{Error, Result};
+
+const SAMPLES: usize = 32;
 
 /// The groups of the rows of one batch.
 #[derive(Debug)]
@@ -27,8 +29,8 @@ impl<S: Default> Groups<'_, S> {
 /// Every group that was seen: its key and its state, under the same number.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Table<S> {
-    keys: Keys,
-    states: Vec<Option<S>>,
+    pub(super) keys: Keys,
+    pub(super) states: Vec<Option<S>>,
 }
 
 impl<S: Default> Table<S> {
@@ -36,6 +38,13 @@ impl<S: Default> Table<S> {
         let groups = self.keys.intern(keys, rows)?;
         self.states.resize_with(self.keys.len(), || None);
         Ok(groups)
+    }
+
+    /// About how much memory it takes, going by the `heap` of a few of its states.
+    pub(super) fn size(&self, heap: impl Fn(&S) -> usize) -> usize {
+        let stride = self.states.len().div_ceil(SAMPLES).max(1);
+        let sampled: usize = self.states.iter().step_by(stride).flatten().map(heap).sum();
+        self.keys.size() + self.states.capacity() * size_of::<Option<S>>() + sampled * stride
     }
 
     pub(super) fn groups<'a>(&'a mut self, rows: &'a [usize]) -> Groups<'a, S> {
@@ -78,11 +87,18 @@ impl<S: Default> Table<S> {
             return Ok(());
         }
         let groups = self.intern(&other.keys.columns(0..other.keys.len())?, other.keys.len())?;
-        for (group, theirs) in groups.into_iter().zip(other.states) {
-            match (&mut self.states[group], theirs) {
-                (Some(ours), Some(theirs)) => merge(ours, &theirs)?,
-                (ours, theirs) => *ours = ours.take().or(theirs),
-            }
+        groups.into_iter().zip(other.states).try_for_each(|(group, theirs)| self.add(group, theirs, &merge))
+    }
+
+    pub(super) fn add(
+        &mut self,
+        group: usize,
+        theirs: Option<S>,
+        merge: impl Fn(&mut S, &S) -> Result<()>,
+    ) -> Result<()> {
+        match (&mut self.states[group], theirs) {
+            (Some(ours), Some(theirs)) => merge(ours, &theirs)?,
+            (ours, theirs) => *ours = ours.take().or(theirs),
         }
         Ok(())
     }

@@ -1,21 +1,20 @@
 //! Functions that give one value for each group of rows.
 
+mod finalize;
 mod groups;
-mod interner;
-mod keys;
+mod spilled;
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
-use futures::{StreamExt, TryStreamExt, stream};
 
 pub use self::groups::Groups;
 use self::groups::Table;
 use crate::batch::assemble;
 use crate::function::kernel::{Action, Kernel};
 use crate::function::optional::{absent, is_written};
-use crate::function::returns;
+use crate::function::{keys, returns};
 use crate::{Args, Batches, Bind, ColumnType, Context, Error, Function, Kind, Output, Result, State, States};
 
 /// The groups in one batch of a result.
@@ -24,7 +23,7 @@ const GROUPS_PER_BATCH: usize = 8192;
 /// A function that gives one value for each group of rows.
 ///
 /// A group's rows may be spread over any number of states, which are merged in any order. The methods only
-/// compute, so they are not async.
+/// compute, so they are not async. Groups that outgrow the memory budget spill to disk.
 ///
 /// ```
 /// # use anabranch_core as anabranch;
@@ -95,6 +94,14 @@ pub trait Aggregate: Send + Sync + 'static {
 
     /// Gives a value for each group. One whose state `update` never asked for has `None`.
     fn finish(&self, cx: &Context<Self::Args>, states: &[Option<&Self::State>]) -> Result<ArrayRef>;
+
+    /// About how many bytes a group's state has on the heap. A few are asked after every call, so it must be quick.
+    ///
+    /// It decides when groups spill. Without it they are taken to be as large as their snapshot.
+    fn state_size(&self, state: &Self::State) -> usize {
+        let _ = state;
+        0
+    }
 }
 
 impl Function {
@@ -152,21 +159,18 @@ impl<F: Aggregate> Kernel for AggregateKernel<F> {
         Ok(Output::empty())
     }
 
-    async fn finalize(&self, cx: &Context<F::Args>, mut states: States<Self::State>) -> Result<Batches> {
-        let mut table = states.try_next().await?.unwrap_or_default();
-        while let Some(other) = states.try_next().await? {
-            table.absorb(other, |state, other| self.0.merge(cx, state, other))?;
-        }
-        // Without GROUP BY there is one group, even for no rows.
-        if cx.output_schema().fields().len() == 1 {
-            table.intern(&[], 1)?;
-        }
-        let (handler, cx, order) = (self.0.clone(), cx.clone(), table.sorted());
-        let batches = stream::iter(order).chunks(GROUPS_PER_BATCH).map(move |groups| {
-            let result = finish(&*handler, &cx, &table.states(&groups))?;
-            cx.batch(table.keys(&groups)?.into_iter().chain([result]))
-        });
-        Ok(Batches::new(batches))
+    async fn finalize(&self, cx: &Context<F::Args>, states: States<Self::State>) -> Result<Batches> {
+        finalize::finalize(self.0.clone(), cx.clone(), states).await
+    }
+
+    fn state_size(&self, table: &Table<F::State>) -> usize {
+        table.size(|state| self.0.state_size(state))
+    }
+
+    fn spill(&self, table: &mut Table<F::State>) -> Result<Vec<RecordBatch>> {
+        let rows = std::mem::take(table).into_rows().collect();
+        table.keys.is_partial = true;
+        rows
     }
 }
 

@@ -10,9 +10,11 @@ mod shared;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anabranch_net::serve_each;
 use anabranch_vgi::VgiService;
 use clap::{Arg, Args};
 use futures::{FutureExt, StreamExt};
+use tokio_util::sync::CancellationToken;
 
 use self::shared::SharedWorker;
 use super::config::ConfigFile;
@@ -20,7 +22,7 @@ use super::lifecycle::Lifecycle;
 use super::settings::{Settings, seconds};
 use super::socket_file::{SocketFile, serve_vgi};
 use super::telemetry::Telemetry;
-use super::{Cli, block_on, print};
+use super::{Cli, block_on_threads, print};
 
 #[derive(Args)]
 pub(super) struct Worker {
@@ -63,7 +65,8 @@ impl Worker {
             Some(path) => {
                 let mut own_files = self.settings.store(&cli.name)?.files();
                 own_files.extend(self.config.config.clone());
-                block_on(self.serve(path, cli.granted(&self.settings.access, own_files)?))
+                let serving = self.serve(path, cli.granted(&self.settings.access, own_files)?);
+                block_on_threads(None, self.settings.limits().memory_budget, serving)
             }
             None => relay::run(&SharedWorker::locate(self.config.config.as_deref())?),
         }
@@ -82,7 +85,12 @@ impl Worker {
         let serving = if self.for_relays {
             let relays = sockets.filter_map(greet::greet);
             let idle_timeout = idle_timeout.map(|timeout| timeout.max(shared::LEAST_IDLE_TIMEOUT));
-            serve_vgi(&vgi, relays, idle_timeout, life.draining()).left_future()
+            // A relay's process ends whenever DuckDB closes its connection, which says nothing of DuckDB's own.
+            let serve = |relay, draining: CancellationToken| {
+                let vgi = vgi.clone();
+                async move { vgi.serve_connection(relay, draining.cancelled()).await }
+            };
+            serve_each(relays, serve, idle_timeout, life.draining()).left_future()
         } else {
             serve_vgi(&vgi, sockets, idle_timeout, life.draining()).right_future()
         };

@@ -1,17 +1,25 @@
 //! Numbers the distinct keys of a GROUP BY.
 
+mod interner;
+
 use std::sync::Arc;
 
 use anabranch_values::{Extension, canonical_floats, children};
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::SortOptions;
+use arrow::compute::{SortColumn, SortOptions};
 use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit};
 use arrow::row::{RowConverter, SortField};
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-use super::interner::Interner;
+use self::interner::Interner;
 use crate::{Error, Result, batch};
+
+const NULLS_LAST: SortOptions = SortOptions { descending: false, nulls_first: false };
+
+/// Written before keys that are [partial](Keys::is_partial). It is the end of an IPC stream, so a release that knows
+/// nothing of spilled groups refuses the state, and does not finalize without them.
+const PARTIAL: [u8; 4] = [0; 4];
 
 /// Keys in Arrow's row format, whose bytes compare as the keys do.
 #[derive(Default)]
@@ -19,6 +27,16 @@ pub(super) struct Keys {
     /// Made from the first key columns that arrive. There is none without GROUP BY.
     converter: Option<RowConverter>,
     distinct: Interner,
+    /// Whether the substream has more groups in its spool.
+    pub(super) is_partial: bool,
+}
+
+/// What to sort by, for keys to come in the order of a result.
+pub(super) fn order(columns: &[ArrayRef]) -> Result<Vec<SortColumn>> {
+    columns
+        .iter()
+        .map(|column| Ok(SortColumn { values: canonical(column)?, options: Some(NULLS_LAST) }))
+        .collect()
 }
 
 /// The key columns as they come out, which is without dictionaries.
@@ -59,15 +77,18 @@ fn is_canonical(key: &DataType, is_column: bool) -> bool {
 }
 
 fn converter<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Result<RowConverter> {
-    let nulls_last = SortOptions { descending: false, nulls_first: false };
     Ok(RowConverter::new(
-        types.into_iter().map(|key| SortField::new_with_options(key.clone(), nulls_last)).collect(),
+        types.into_iter().map(|key| SortField::new_with_options(key.clone(), NULLS_LAST)).collect(),
     )?)
 }
 
 impl Keys {
     pub(super) fn len(&self) -> usize {
         self.distinct.len()
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.distinct.size()
     }
 
     /// The number of each row's key. A new key gets the next number.
@@ -124,14 +145,21 @@ impl Serialize for Keys {
                 batch::assemble(&Arc::new(arrow::datatypes::Schema::new(fields)), columns, self.len())?;
             batch::encode(&keys.schema(), &[keys])
         };
-        encode().map_err(ser::Error::custom)?.serialize(serializer)
+        let bytes = encode().map_err(ser::Error::custom)?;
+        if self.is_partial {
+            serializer.serialize_bytes(&[&PARTIAL, &bytes[..]].concat())
+        } else {
+            bytes.serialize(serializer)
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for Keys {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (_, batches) = batch::decode(&Bytes::deserialize(deserializer)?).map_err(de::Error::custom)?;
-        let mut keys = Self::default();
+        let bytes = Bytes::deserialize(deserializer)?;
+        let partial = bytes.strip_prefix(&PARTIAL);
+        let (_, batches) = batch::decode(partial.unwrap_or(&bytes)).map_err(de::Error::custom)?;
+        let mut keys = Self { is_partial: partial.is_some(), ..Self::default() };
         for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
             keys.distinct.reserve(batch.num_rows());
             keys.intern(batch.columns(), batch.num_rows()).map_err(de::Error::custom)?;

@@ -1,5 +1,8 @@
 //! Small things that the core does with batches: weighing, assembling, and writing them down for the store.
 
+mod chunk;
+mod unpacked;
+
 pub(crate) use anabranch_values::{assemble, places};
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
@@ -7,6 +10,8 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 
+pub(crate) use self::chunk::Chunk;
+pub(crate) use self::unpacked::{LEAST_ROW_WEIGHT, may_expand, rows_within};
 use crate::error::suggestion;
 use crate::{Error, Result};
 
@@ -33,11 +38,22 @@ fn array_weight(array: &dyn Array) -> usize {
     if let Some(width) = array.data_type().primitive_width() {
         return width * array.len();
     }
+    // Many views may show the same bytes.
+    let views = |shown: usize| (16 * array.len() + shown).min(array.get_buffer_memory_size());
     match array.data_type() {
-        DataType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
-        DataType::BinaryView => 16 * array.len() + array.as_binary_view().total_buffer_bytes_used(),
+        DataType::Utf8View => views(array.as_string_view().total_buffer_bytes_used()),
+        DataType::BinaryView => views(array.as_binary_view().total_buffer_bytes_used()),
         _ => array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_buffer_memory_size()),
     }
+}
+
+/// A key's first 16 bytes, padded with zeros, as numbers that compare as the bytes do.
+pub(crate) fn prefix(key: &[u8]) -> (u64, u64) {
+    let mut bytes = [0; 16];
+    let len = key.len().min(bytes.len());
+    bytes[..len].copy_from_slice(&key[..len]);
+    let prefix = u128::from_be_bytes(bytes);
+    ((prefix >> 64) as u64, prefix as u64)
 }
 
 /// The place of the one column that has this name.
@@ -53,7 +69,10 @@ pub(crate) fn find_column(schema: &Schema, name: &str) -> Result<usize> {
 
 /// Writes batches as one Arrow IPC stream.
 pub(crate) fn encode(schema: &Schema, batches: &[RecordBatch]) -> Result<Bytes> {
-    let buffer = Vec::with_capacity(LEAST_WEIGHT + batches.iter().map(weight).sum::<usize>());
+    encode_into(Vec::with_capacity(LEAST_WEIGHT + batches.iter().map(weight).sum::<usize>()), schema, batches)
+}
+
+fn encode_into(buffer: Vec<u8>, schema: &Schema, batches: &[RecordBatch]) -> Result<Bytes> {
     let mut writer = StreamWriter::try_new(buffer, schema)?;
     for batch in batches {
         writer.write(batch)?;

@@ -8,6 +8,8 @@ use std::ops::Index;
 use ahash::RandomState;
 use hashbrown::HashTable;
 
+use crate::batch::prefix;
+
 /// This many strings are looked up before any is inserted. Lookups that do not wait on one another miss the cache
 /// side by side, and leave it warm for the inserts.
 const GROUP: usize = 256;
@@ -48,6 +50,14 @@ impl Strings {
 impl Interner {
     pub(super) fn len(&self) -> usize {
         self.table.len()
+    }
+
+    /// The memory that it takes, with what sorting it would.
+    pub(super) fn size(&self) -> usize {
+        let Strings { bytes, ends } = &self.strings;
+        bytes.capacity()
+            + size_of::<usize>() * (ends.capacity() + 4 * ends.len())
+            + self.table.allocation_size()
     }
 
     pub(super) fn reserve(&mut self, more: usize) {
@@ -101,15 +111,6 @@ impl Index<usize> for Interner {
     fn index(&self, number: usize) -> &[u8] {
         self.strings.get(number)
     }
-}
-
-/// The first 16 bytes, padded with zeros, as numbers that compare as the bytes do.
-fn prefix(string: &[u8]) -> (u64, u64) {
-    let mut bytes = [0; 16];
-    let len = string.len().min(bytes.len());
-    bytes[..len].copy_from_slice(&string[..len]);
-    let prefix = u128::from_be_bytes(bytes);
-    ((prefix >> 64) as u64, prefix as u64)
 }
 
 #[cfg(test)]

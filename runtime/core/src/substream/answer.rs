@@ -1,0 +1,133 @@
+//! From an input batch to the replies that answer it.
+
+use arrow::array::RecordBatch;
+
+use super::portions::Portions;
+use super::slices::Slices;
+use super::{Part, Substream};
+use crate::batch::weight;
+use crate::error::Phase;
+use crate::function::kernel::{Action, HandlerCall};
+use crate::limits::exceeded;
+use crate::{Kind, Paging, Reply, Reservation, Result};
+
+/// The answer to one input batch.
+pub(super) struct Answer {
+    pub(super) input_rows: usize,
+    /// Of the whole batch, or of the portion in hand.
+    pub(super) source: Source,
+    pub(super) portions: Option<Box<Portions>>,
+    pub(super) _memory: Option<Reservation>,
+}
+
+pub(super) enum Source {
+    /// The substream's own handler, and its next call.
+    Whole(Action),
+    Sliced(Box<Slices>),
+}
+
+impl Substream {
+    pub(super) fn start_answer(&self, input: RecordBatch) -> Result<Answer> {
+        let (supervisor, input_rows) = (&self.supervisor, input.num_rows());
+        let start = || {
+            supervisor.binding.bound()?;
+            if u32::try_from(input_rows).is_err() {
+                return Err(exceeded("batch_too_large", "the batch", "rows", u32::MAX));
+            }
+            let input_weight = weight(&input);
+            let _memory = supervisor.account.reserve_if_large("a batch", input_weight)?;
+            let (first, portions) = Portions::cut(supervisor, input, input_weight)?;
+            Ok(Answer { input_rows, source: self.source(first)?, portions, _memory })
+        };
+        start().map_err(|error| self.refuse(error))
+    }
+
+    fn source(&self, input: RecordBatch) -> Result<Source> {
+        let binding = &self.supervisor.binding;
+        let input = binding.intake.admit(input)?;
+        Ok(match binding.function.input_rows_per_call() {
+            Some(rows) if input.num_rows() > rows => {
+                Source::Sliced(Box::new(Slices::start(&self.supervisor, input, rows, self.predicates())))
+            }
+            _ => Source::Whole(Action::Process(input)),
+        })
+    }
+
+    pub(super) async fn reply(&mut self, mut answer: Answer) -> Result<Reply> {
+        let mut page = self.next_page(&mut answer).await?;
+        if page.more {
+            let function = &self.supervisor.binding.function;
+            let is_cut = answer.portions.is_some() || matches!(answer.source, Source::Sliced(_));
+            // A caller of a function that never pages counts on one reply, however the batch was worked on.
+            if !function.has_resume() && function.input_rows_per_call().is_none() {
+                page = Box::pin(self.join_pages(page, &mut answer, usize::MAX)).await?;
+            } else if self.paging() == Paging::Joined || (self.in_turns && is_cut) {
+                let limit = self.supervisor.invocation.limits().max_joined_reply_bytes;
+                page = Box::pin(self.join_pages(page, &mut answer, limit)).await?;
+            }
+        }
+        let reply =
+            Reply { sequence: self.batches, ..self.supervisor.binding.shape.number_rows(page, self.rows)? };
+        if reply.more {
+            self.pending = Some(answer);
+        } else {
+            self.batches += 1;
+            self.rows += answer.input_rows as u64;
+        }
+        Ok(reply)
+    }
+
+    async fn next_page(&mut self, answer: &mut Answer) -> Result<Reply> {
+        let (mut steering, mut rows) = (self.steering(), answer.input_rows);
+        if let Some(portions) = answer.portions.as_mut().filter(|portions| portions.are_several()) {
+            if let Some(next) = portions.next().map_err(|error| self.refuse(error))? {
+                answer.source = self.source(next).map_err(|error| self.refuse(error))?;
+            }
+            // What a client has cached is the answer to its whole batch.
+            (steering.validators, rows) = (None, portions.rows_in_hand());
+        }
+        let page = match &mut answer.source {
+            Source::Whole(next) => {
+                let call = HandlerCall { action: std::mem::replace(next, Action::Resume), steering };
+                self.supervisor.call(call, rows).await?
+            }
+            Source::Sliced(slices) => Box::pin(slices.next_page()).await?,
+        };
+        if let Part::Attempt(attempt) = &mut self.part
+            && let Some(batches) = self.supervisor.take_settled_spool()
+        {
+            let spooled = Box::pin(attempt.spool(batches, page.source_weight)).await;
+            spooled.map_err(|error| self.supervisor.locate(error, Phase::Process))?;
+        }
+        Ok(match answer.portions.as_mut().filter(|portions| portions.are_several()) {
+            Some(portions) => portions.place(page, self.has_parent_rows()),
+            None => page,
+        })
+    }
+
+    async fn join_pages(&mut self, first: Reply, answer: &mut Answer, limit: usize) -> Result<Reply> {
+        let (mut later, mut bytes) = (Vec::new(), 0);
+        let mut memory = self.supervisor.account.hold("the answer to one batch", 0);
+        while later.last().unwrap_or(&first).more {
+            bytes += weight(&later.last().unwrap_or(&first).batch);
+            let room = match bytes > limit {
+                true => Err(exceeded(
+                    "reply_too_large",
+                    "the answer to one batch",
+                    "max_joined_reply_bytes",
+                    limit,
+                )),
+                // The pages, and their copy in the reply.
+                false => memory.resize(2 * bytes),
+            };
+            room.map_err(|error| self.supervisor.locate(error, Phase::Resume))?;
+            later.push(self.next_page(answer).await?);
+            tokio::task::coop::consume_budget().await;
+        }
+        first.join(&later, self.has_parent_rows())
+    }
+
+    fn has_parent_rows(&self) -> bool {
+        self.supervisor.binding.function.kind() == Kind::RowTransform
+    }
+}
