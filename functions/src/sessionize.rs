@@ -13,15 +13,18 @@ use anabranch_core::arrow::datatypes::{DataType, Decimal128Type, Field, Float64T
 use anabranch_core::arrow::row::{RowConverter, Rows, SortField};
 use anabranch_core::{Args, Batches, Bind, Buffering, Context, Error, Function, Result, Spool, States};
 use anabranch_values::{Extension, per_second};
-use futures::{TryStreamExt, stream};
+use futures::stream::{self, Fuse};
+use futures::{StreamExt, TryStreamExt};
 
 use crate::extension::to_native;
 use crate::values::{check_comparable, plain, sortable};
 
 /// In nanoseconds.
 const SECOND: i128 = 1_000_000_000;
-/// Merging takes many times the memory of the events.
-const ROWS_PER_MERGE: usize = 1 << 16;
+/// About how many bytes it takes to merge one event.
+const EVENT_WEIGHT: usize = 64;
+/// The most bytes of sessions that are merged before the sort.
+const MOST_COMBINED: usize = 32 << 20;
 const NULLS_LAST: SortOptions = SortOptions { descending: false, nulls_first: false };
 
 /// `sessionize(TABLE, key :=, time :=, gap_seconds :=)`: a row for each session, sorted by key and start.
@@ -74,8 +77,9 @@ impl Buffering for Sessionize {
         spool: &mut Spool,
         input: RecordBatch,
     ) -> Result<()> {
-        for start in (0..input.num_rows()).step_by(ROWS_PER_MERGE) {
-            let events = input.slice(start, ROWS_PER_MERGE.min(input.num_rows() - start));
+        let most_rows = cx.batch_bytes() / EVENT_WEIGHT;
+        for start in (0..input.num_rows()).step_by(most_rows) {
+            let events = input.slice(start, most_rows.min(input.num_rows() - start));
             spool.append(merge(&sessions_of_one(&events, cx.args().columns)?, cx.args().gap_seconds)?);
         }
         Ok(())
@@ -90,7 +94,12 @@ impl Buffering for Sessionize {
             Ok(columns.map(|values| SortColumn { values, options: Some(NULLS_LAST) }).collect())
         };
         // A key's spelling is chosen from all its rows. Otherwise even one key may be larger than memory.
-        let sorted = if has_spellings { cx.group(states.spool(), by) } else { cx.sort(states.spool(), by) };
+        if has_spellings {
+            return Ok(Batches::new(
+                cx.group(states.spool(), by).map(move |keys| merge(&keys?, gap_seconds)),
+            ));
+        }
+        let sorted = cx.sort(combined(cx.clone(), states.spool()), by);
         // The last session of a batch waits for the next, which may prolong it.
         let open = RecordBatch::new_empty(cx.output_schema().clone());
         Ok(Batches::new(stream::try_unfold(Some((sorted, open)), move |merging| async move {
@@ -102,6 +111,41 @@ impl Buffering for Sessionize {
             Ok(Some((sessions.slice(0, closed), Some((sorted, open)))))
         })))
     }
+}
+
+/// Merges stretches of the spool for as long as that halves them, as it does when keys come again and again.
+fn combined(cx: Context<SessionizeArgs>, spool: Batches) -> Batches {
+    let (most_bytes, nothing) =
+        (cx.batch_bytes().min(MOST_COMBINED), RecordBatch::new_empty(cx.output_schema().clone()));
+    let start = (spool.fuse(), Some(nothing.clone()));
+    let step = move |(mut spool, kept): (Fuse<Batches>, Option<RecordBatch>)| {
+        let (cx, nothing) = (cx.clone(), nothing.clone());
+        async move {
+            let Some(kept) = kept else {
+                return Ok(spool.try_next().await?.map(|part| (part, (spool, None))));
+            };
+            let (mut bytes, mut parts) = (weight(&kept)?, vec![kept]);
+            while bytes < most_bytes
+                && let Some(part) = spool.try_next().await?
+            {
+                bytes += weight(&part)?;
+                parts.push(part);
+            }
+            let _memory = cx.reserve(4 * bytes)?;
+            let sessions = merge(&concat_batches(cx.output_schema(), &parts)?, cx.args().gap_seconds)?;
+            let goes_on = !spool.is_done() && 2 * weight(&sessions)? <= bytes;
+            Ok(Some(if goes_on { (nothing, (spool, Some(sessions))) } else { (sessions, (spool, None)) }))
+        }
+    };
+    Batches::new(stream::try_unfold(start, step))
+}
+
+fn weight(sessions: &RecordBatch) -> Result<usize> {
+    Ok(sessions
+        .columns()
+        .iter()
+        .map(|column| column.to_data().get_slice_memory_size())
+        .sum::<Result<_, _>>()?)
 }
 
 /// Whether keys that are equal can have been sent in different ways.

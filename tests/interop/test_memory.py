@@ -2,14 +2,18 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import haybarn
 import pyarrow as pa
 import pytest
+from conftest import open_duckdb
 from loads import BOUND, LOADS, Rig, mix
 from observe import MIB, metric, peak_rss, until
-from protocol import call, exchange
+from protocol import call, exchange, ticket
 
 
 @pytest.mark.parametrize(
@@ -40,7 +44,7 @@ def test_a_compressed_batch_counts_as_it_will_be(start):
     zeros, options = pa.table({"n": pa.repeat(0, 4 * MIB)}), pa.ipc.IpcWriteOptions(compression="zstd")
     with (
         start("--memory-budget=16MiB").connect() as client,
-        pytest.raises(pa.ArrowException, match="a message is past"),
+        pytest.raises(pa.ArrowException, match="a message would take"),
     ):
         exchange(client, call("sum_columns"), zeros, end=True, options=options)
 
@@ -89,3 +93,49 @@ def test_scans_whose_endpoints_were_read_make_room(start):
                 assert (
                     sum(client.do_get(each.ticket).read_all().num_rows for each in info.endpoints) == 100_000
                 )
+
+
+def test_a_reply_on_a_socket_is_never_cut_short_to_make_room(start):
+    server = start("--memory-budget=4MiB")
+
+    def counts(_):
+        with open_duckdb("vgi", threads=1) as duckdb:
+            server.attach(duckdb)
+            # Each reply then has a header that is larger than the socket's buffer.
+            duckdb.sql("SET vgi_batch_lateral = false")
+            found = set()
+            for _ in range(10):
+                with suppress(haybarn.Error):
+                    found.update(
+                        duckdb.sql(
+                            "SELECT count(*) FROM range(5) t(r), a.explode(100_000 + r * 0)"
+                        ).fetchone()
+                    )
+            return found
+
+    with ThreadPoolExecutor(16) as threads:
+        assert set().union(*threads.map(counts, range(16))) <= {500_000}
+    assert counts(0) == {500_000}
+
+
+def test_one_long_value_does_not_make_the_batches_of_a_file_small(start, duckdb, tmp_path):
+    query = "SELECT if(range = 7, repeat('x', 900_000), 'short') v FROM range(100_000)"
+    duckdb.sql(f"COPY ({query}) TO '{tmp_path}/one.parquet'")
+    with start("--memory-budget=256MiB", f"--data-dir={tmp_path}").connect() as client:
+        rows = client.do_get(
+            ticket(call={"function": "read_parquet", "arguments": {"path": "one.parquet"}})
+        ).read_all()
+    assert (rows.num_rows, rows["v"].num_chunks) == (100_000, 13)
+
+
+def test_sessions_that_are_merged_on_disk_are_those_of_sql(start, duckdb):
+    start("--memory-budget=16MiB").attach(duckdb)
+    for keys in [1, 300, 100_000]:
+        events = f"SELECT hash(n) % {keys} k, hash(-n) % 1_000_000 s FROM range(400_000) r(n)"
+        duckdb.sql(f"CREATE OR REPLACE TABLE t AS {events}")
+        ours = duckdb.sql("""FROM a.sessionize((FROM t), key := 'k', "time" := 's', gap_seconds := 9)""")
+        theirs = duckdb.sql("""
+            WITH gaps AS (SELECT *, (s - lag(s) OVER (PARTITION BY k ORDER BY s) > 9) IS TRUE gap FROM t),
+                numbered AS (SELECT *, sum(gap::INT) OVER (PARTITION BY k ORDER BY s) AS session FROM gaps)
+            SELECT k, min(s), max(s), count(*) FROM numbered GROUP BY k, session ORDER BY ALL""")
+        assert ours.fetchall() == theirs.fetchall()

@@ -238,7 +238,12 @@ fn next_batch(
         Some(rows) => rows,
         None => {
             let (batches, mapping, columns) = start().map_err(|error| error.of(path))?;
-            rows.insert(Rows { _memory: cx.reserve(batches.memory())?, batches, mapping, columns })
+            let _memory = cx.reserve(batches.memory()).map_err(|error| {
+                let message =
+                    format!("{path:?} takes a page of each column that is read, and {}", error.message());
+                Error::new(error.kind(), error.reason(), message)
+            })?;
+            rows.insert(Rows { _memory, batches, mapping, columns })
         }
     };
     let batch = batches.next_batch().and_then(|batch| batch.map(|batch| mapping.apply(&batch)).transpose());

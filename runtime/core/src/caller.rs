@@ -14,6 +14,9 @@ use tokio::task::coop::{poll_proceed, unconstrained};
 use crate::actor::Mailbox;
 use crate::{Call, Execution, Input, Paging, Replies, Reply, Result, Rows, Runtime};
 
+/// Each bind is a task, and one at a time would each wait behind all the substreams that are running already.
+const STARTS_AT_ONCE: usize = 32;
+
 /// Calls functions, wherever they run. Pages are pushed.
 #[async_trait]
 pub trait Caller: Send + Sync {
@@ -101,9 +104,12 @@ pub async fn start_each(
     schema: Option<SchemaRef>,
     mailboxes: Vec<Mailbox>,
 ) -> Result<Vec<ReplyStream>> {
-    let mut started = Vec::new();
-    for (id, mailbox) in (0..).zip(mailboxes) {
-        started.push(execution.substream(id, schema.clone(), mailbox).await?);
+    let mut starts: Vec<_> =
+        (0..).zip(mailboxes).map(|(id, mailbox)| execution.substream(id, schema.clone(), mailbox)).collect();
+    let (rest, mut started) = (starts.split_off(starts.len().min(1)), Vec::new());
+    // The first goes alone, so that a call which cannot be bound is tried once.
+    for starts in [starts, rest] {
+        started.extend(stream::iter(starts).buffered(STARTS_AT_ONCE).try_collect::<Vec<_>>().await?);
     }
     Ok(started)
 }

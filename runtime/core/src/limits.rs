@@ -1,7 +1,14 @@
 //! What a runtime allows.
 
 use std::fmt::Display;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
 use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::task::coop::unconstrained;
+use tokio::time::sleep;
 
 use crate::{Error, ErrorKind};
 
@@ -87,6 +94,21 @@ impl Limits {
 /// The refusal for something that is larger than `setting` allows.
 pub(crate) fn exceeded(reason: &str, what: &str, setting: &str, limit: impl Display) -> Error {
     Error::new(ErrorKind::ResourceExhausted, reason, format!("{what} is past the limit {setting} = {limit}"))
+}
+
+/// Like tokio's `timeout`, but it sets a timer only if `work` has to wait, which on the path of a batch is seldom.
+pub(crate) fn within<T>(
+    limit: impl Fn() -> Duration,
+    mut work: Pin<&mut impl Future<Output = T>>,
+) -> impl Future<Output = Option<T>> {
+    let mut timer = None;
+    poll_fn(move |cx| match work.as_mut().poll(cx) {
+        Poll::Ready(done) => Poll::Ready(Some(done)),
+        // Unconstrained, or work that always uses up the task's budget would keep the timer from firing.
+        Poll::Pending => {
+            timer.get_or_insert_with(|| Box::pin(unconstrained(sleep(limit())))).poll_unpin(cx).map(|()| None)
+        }
+    })
 }
 
 /// The error for a peer that kept a substream waiting for longer than `setting` allows.

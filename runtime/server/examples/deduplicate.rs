@@ -1,4 +1,4 @@
-//! Keeps one row for each key, of a table that may be far larger than memory.
+//! Keeps one row for each key, of a table that may be far larger than memory. Only each key's rows must fit.
 //!
 //! ```text
 //! cargo run --example deduplicate -- run deduplicate events.parquet --arg key=user --arg keep=last

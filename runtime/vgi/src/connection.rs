@@ -38,10 +38,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
     /// Serves calls until the client closes, or until `shutdown` completes between two of them.
     pub(crate) async fn serve(mut self, shutdown: impl Future<Output = ()>) -> io::Result<()> {
-        // It is stopped only inside a large message, in or out, where nothing more can be said to the client.
-        let account = self.account.clone();
-        let served =
-            account.unless_stopped(self.serve_calls(shutdown)).await.map_err(io::Error::other).flatten();
+        let served = self.serve_calls(shutdown).await;
         if let (Err(_), Some(change)) = (&served, &self.last_change) {
             // This fails only for a request that changed nothing.
             let _ = self.responder.doubt_change(change).await;
@@ -175,7 +172,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
     async fn send_output(&mut self, unsent: Result<Unsent>) -> io::Result<()> {
         let unsent = unsent.map_err(io::Error::other)?;
-        let _held = (unsent.bytes.len() > TRIFLE).then(|| self.account.hold("a reply", unsent.bytes.len()));
+        // Nobody owns this account: a write that was stopped inside a header would pass for the end of the data.
+        let _held =
+            (unsent.bytes.len() > TRIFLE).then(|| self.account.another().hold("a reply", unsent.bytes.len()));
         for bytes in unsent.writes() {
             self.send(bytes).await?;
         }

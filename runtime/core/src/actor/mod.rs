@@ -2,12 +2,15 @@
 
 mod outbox;
 
+use std::pin::pin;
+
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 
 pub(crate) use self::outbox::Outbox;
 pub use self::outbox::Replies;
 use crate::error::Phase;
+use crate::limits::within;
 use crate::substream::{Part, Substream};
 use crate::{Error, Input, Paging, Result};
 
@@ -56,8 +59,8 @@ async fn next_input(substream: &mut Substream, mailbox: &mut Mailbox) -> Result<
         (Paging::Push, _) if substream.has_pages_left() => Ok(Input::Resume),
         _ => {
             let limit = substream.supervisor.invocation.limits().input_timeout;
-            let message = tokio::time::timeout(limit, mailbox.next()).await;
-            message.map_err(|_| Exit::Idle)?.ok_or(Exit::MailboxClosed)?
+            let message = within(|| limit, pin!(mailbox.next())).await;
+            message.ok_or(Exit::Idle)?.ok_or(Exit::MailboxClosed)?
         }
     };
     message.map_err(|error| Exit::Failed(substream.refuse(error)))

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
@@ -11,13 +11,12 @@ use futures::stream::FusedStream;
 use futures::{FutureExt, Stream, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFuture};
 
 use crate::batch::{LEAST_WEIGHT, OUTPUT_ALLOWANCE};
 use crate::error::Phase;
 use crate::invocation::Invocation;
-use crate::limits::timed_out;
+use crate::limits::{timed_out, within};
 use crate::memory::{Account, Reservation, Stop, TRIFLE};
 use crate::scheduler::{Alarm, spawn_nearby};
 use crate::{Error, Reply, Result, Rows};
@@ -214,7 +213,8 @@ impl Outbox {
 
     async fn wait_for_room(&self, share: usize) -> Result<()> {
         let limit = self.invocation.limits().stall_timeout;
-        let Ok(room) = timeout(limit, self.unread.allowance.acquire_many(share as u32)).await else {
+        let Some(room) = within(|| limit, pin!(self.unread.allowance.acquire_many(share as u32))).await
+        else {
             let error = timed_out("stalled", "the output was not read", "stall_timeout", limit);
             let error = self.invocation.locate(error, self.substream, Phase::Output);
             self.unread.discard(error.clone());

@@ -20,7 +20,7 @@ pub(crate) fn may_expand(schema: &Schema) -> bool {
             || matches!(data_type, Utf8View | BinaryView | ListView(_) | LargeListView(_))
             || children(data_type).iter().any(|child| is_packed(child.data_type()))
     }
-    schema.fields().iter().any(|field| is_packed(field.data_type()))
+    schema.fields().iter().any(|field| !field.data_type().is_primitive() && is_packed(field.data_type()))
 }
 
 /// How many of the first `most_rows` rows to take so that they weigh at most `limit` unpacked, and their weight.

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::SortColumn;
 use futures::StreamExt;
 
-use crate::sort::{By, sort, whole_keys};
+use crate::sort::sort;
 use crate::{Batches, Context, Result};
 
 impl<A> Context<A> {
@@ -21,7 +21,13 @@ impl<A> Context<A> {
     where
         F: Fn(&RecordBatch) -> Result<Vec<SortColumn>> + Send + Sync + 'static,
     {
-        Batches::new(sort(batches.boxed(), Arc::new(by), &self.scope.account, &self.scope.environment.disk))
+        Batches::new(sort(
+            batches.boxed(),
+            Arc::new(by),
+            false,
+            &self.scope.account,
+            &self.scope.environment.disk,
+        ))
     }
 
     /// Like [`sort`](Self::sort), but rows that are equal by those columns are never parted: each batch holds all
@@ -30,11 +36,12 @@ impl<A> Context<A> {
     where
         F: Fn(&RecordBatch) -> Result<Vec<SortColumn>> + Send + Sync + 'static,
     {
-        let (by, account): (By, _) = (Arc::new(by), &self.scope.account);
-        Batches::new(whole_keys(
-            sort(batches.boxed(), by.clone(), account, &self.scope.environment.disk),
-            by,
-            account,
+        Batches::new(sort(
+            batches.boxed(),
+            Arc::new(by),
+            true,
+            &self.scope.account,
+            &self.scope.environment.disk,
         ))
     }
 }

@@ -23,6 +23,9 @@ use crate::{Error, ExecutionId, Limits, Result};
 /// Less than this is not worth counting, or stopping anyone for. A substream's overhead stands for it.
 pub const TRIFLE: usize = 16 << 10;
 
+/// The totals count each account in whole grains, so that small replies do not contend for them.
+const GRAIN: usize = 8 << 10;
+
 /// A runtime's budget, and who holds what of it.
 pub(crate) struct Memory {
     budget: usize,
@@ -59,9 +62,7 @@ impl Memory {
             }
             principals.entry(principal.to_owned()).or_default().clone()
         });
-        drop(principals);
-        let (used, is_listed, owner, stopped) = Default::default();
-        Account(Arc::new(Holder { memory: self.clone(), principal, call, used, is_listed, owner, stopped }))
+        Account::new(self.clone(), principal, call)
     }
 }
 
@@ -92,6 +93,16 @@ struct Holder {
 }
 
 impl Account {
+    /// A new account of the same principal and call.
+    pub fn another(&self) -> Self {
+        Self::new(self.0.memory.clone(), self.0.principal.clone(), self.0.call)
+    }
+
+    fn new(memory: Arc<Memory>, principal: Arc<Principal>, call: Option<ExecutionId>) -> Self {
+        let (used, is_listed, owner, stopped) = Default::default();
+        Self(Arc::new(Holder { memory, principal, call, used, is_listed, owner, stopped }))
+    }
+
     /// Names the one who is told if the account is stopped. Without one, only its next reservation fails.
     pub fn owned_by(&self, owner: Weak<dyn Stop>) {
         self.0.owner.get_or_init(|| owner);
@@ -215,7 +226,7 @@ impl Reservation {
             return Ok(());
         }
         if bytes > self.account.share() {
-            return Err(room::refusal(&self.account.0.memory, true, self.what));
+            return Err(room::too_large(&self.account.0.memory, self.what, bytes));
         }
         self.set(bytes);
         self.account.admit(self.what).inspect_err(|_| self.set(before))
@@ -229,9 +240,13 @@ impl Reservation {
         // It wraps, and so subtracts when the amount shrinks.
         let (change, holder) =
             (bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes)), &self.account.0);
-        holder.memory.used.fetch_add(change, Relaxed);
-        holder.principal.used.fetch_add(change, Relaxed);
-        let held = holder.used.fetch_add(change, Relaxed).wrapping_add(change);
+        let before = holder.used.fetch_add(change, Relaxed);
+        let held = before.wrapping_add(change);
+        let change = (held / GRAIN).wrapping_sub(before / GRAIN).wrapping_mul(GRAIN);
+        if change != 0 {
+            holder.memory.used.fetch_add(change, Relaxed);
+            holder.principal.used.fetch_add(change, Relaxed);
+        }
         if held > TRIFLE && !holder.is_listed.load(Relaxed) && !holder.is_listed.swap(true, Relaxed) {
             self.account.list();
         }

@@ -10,8 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Holder, Memory, Principal, TRIFLE};
-use crate::limits::exceeded;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// For this long, what a stopped account holds is taken to be on its way back. After that it is stuck, as in a handler.
 const TIME_TO_FREE: Duration = Duration::from_secs(1);
@@ -56,9 +55,12 @@ fn choose(asker: &Arc<Holder>, what: &str, stopped: &mut Vec<(Arc<Holder>, Error
         let most = (0..all.len()).max_by_key(|&at| all[at].bytes).filter(|_| !is_past_share).unwrap_or(own);
         let Some((victim, bytes)) = all[most].take_largest(asker) else { break };
         if Arc::ptr_eq(&victim, asker) {
-            return Err(refusal(memory, is_past_share, what));
+            return Err(no_room(memory, is_past_share, what));
         }
-        let error = refusal(memory, is_past_share, "this call held the most memory, and the total");
+        let error = exhausted(format!(
+            "this call held the most memory when {} was reached",
+            limit(memory, is_past_share)
+        ));
         victim.stopped.get_or_init(|| (Instant::now(), error.clone()));
         all[most].bytes = all[most].bytes.saturating_sub(bytes);
         stopped.push((victim, error));
@@ -66,7 +68,7 @@ fn choose(asker: &Arc<Holder>, what: &str, stopped: &mut Vec<(Arc<Holder>, Error
     // Memory that is stuck, or still on its way back, is lent out again only so far.
     let is_overdrawn = memory.used() > memory.budget.saturating_add(memory.budget / 8);
     match is_overdrawn && all[own].bytes > memory.budget / 16 {
-        true => Err(refusal(memory, false, what)),
+        true => Err(no_room(memory, false, what)),
         false => Ok(()),
     }
 }
@@ -101,9 +103,25 @@ impl Holdings {
     }
 }
 
-pub(super) fn refusal(memory: &Memory, is_past_share: bool, what: &str) -> Error {
+fn limit(memory: &Memory, is_past_share: bool) -> String {
     match is_past_share && memory.share < memory.budget {
-        true => exceeded("memory_exhausted", what, "memory_budget_per_principal", memory.share),
-        false => exceeded("memory_exhausted", what, "memory_budget", memory.budget),
+        true => format!("memory_budget_per_principal = {}", memory.share),
+        false => format!("memory_budget = {}", memory.budget),
     }
+}
+
+fn exhausted(message: String) -> Error {
+    Error::new(ErrorKind::ResourceExhausted, "memory_exhausted", message)
+}
+
+fn no_room(memory: &Memory, is_past_share: bool, what: &str) -> Error {
+    let limit = limit(memory, is_past_share);
+    exhausted(format!(
+        "there is no room for {what} within {limit}; fewer streams at once, or smaller batches, may fit"
+    ))
+}
+
+/// The refusal of what would not fit even alone.
+pub(super) fn too_large(memory: &Memory, what: &str, bytes: usize) -> Error {
+    exhausted(format!("{what} would take at least {bytes} bytes, past the limit {}", limit(memory, true)))
 }

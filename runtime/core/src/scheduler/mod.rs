@@ -9,6 +9,7 @@ mod timer;
 mod watchdog;
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,7 @@ pub(crate) use self::timer::{Alarm, Deadline, Timer};
 pub(crate) use self::watchdog::Watchdog;
 use crate::error::Phase;
 use crate::gauge::{Charge, Gauge};
+use crate::limits::within;
 use crate::meters::Meters;
 use crate::{Error, ErrorKind, Result};
 
@@ -137,7 +139,7 @@ impl Lane {
 
     async fn wait_in_line(&self) -> Result<(Option<OwnedSemaphorePermit>, Option<OwnedSemaphorePermit>)> {
         let take = async |limit: &Option<Limit>| limit.as_ref()?.1.clone().acquire_owned().await.ok();
-        let mut waiting = std::pin::pin!(async {
+        let mut waiting = pin!(async {
             let own = take(&self.own_limit).await;
             let _ahead = self.gate.lock().await;
             (own, take(&self.workers.limit).await)
@@ -181,13 +183,14 @@ impl Timer {
         });
         let started = Instant::now();
         let waiting = self.start(phase, started);
-        let outcome = timeout(deadline.length, placement.run(self, call.catch_unwind())).await;
+        let left = || deadline.length.saturating_sub(started.elapsed());
+        let outcome = within(left, pin!(placement.run(self, Box::pin(call.catch_unwind())))).await;
         let took = started.elapsed();
         if phase != Phase::Bind {
             workers.meters.called(took);
         }
         // A handler that saw its deadline or its cancellation may have stopped halfway, so what it returns is void.
-        let outcome = outcome.ok().filter(|_| took < deadline.length).ok_or_else(|| deadline.missed())??;
+        let outcome = outcome.filter(|_| took < deadline.length).ok_or_else(|| deadline.missed())??;
         if self.has_told_of_cancel() {
             // The actor knows why it was cancelled, and says so if it is polled first.
             tokio::task::yield_now().await;

@@ -109,16 +109,16 @@ impl Placement {
         Arc::new(Self { seats: seats.clone(), always_blocking, quick_calls: AtomicU32::new(0) })
     }
 
-    pub(super) async fn run<F>(self: &Arc<Self>, timer: &Arc<Timer>, call: F) -> Result<F::Output>
+    pub(super) async fn run<F>(self: &Arc<Self>, timer: &Arc<Timer>, call: Pin<Box<F>>) -> Result<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,
     {
         match (self.is_trusted(), &timer.alarm) {
-            (false, _) => Box::pin(self.run_on_blocking_pool(timer, Box::pin(call))).await,
-            (true, Some(_)) => self.run_in_place(timer, Box::pin(call)).await,
+            (false, _) => Box::pin(self.run_on_blocking_pool(timer, call)).await,
+            (true, Some(_)) => self.run_in_place(timer, call).await,
             // With no alarm, the task that waits must itself stay free to notice the deadline.
             (true, None) => {
-                let (placement, timer, call) = (self.clone(), timer.clone(), Box::pin(call));
+                let (placement, timer) = (self.clone(), timer.clone());
                 let (mut report, outcome) = oneshot::channel();
                 spawn_nearby(async move {
                     tokio::select! {
@@ -141,7 +141,8 @@ impl Placement {
         F: Future<Output: Send> + Send + 'static,
     {
         let in_place = poll_fn(|cx| {
-            let Some(_seat) = self.is_trusted().then(|| self.seats.take(Instant::now())).flatten() else {
+            let start = Instant::now();
+            let Some(_seat) = self.is_trusted().then(|| self.seats.take(start)).flatten() else {
                 return Poll::Ready(None);
             };
             if timer.needs_watching() {
@@ -150,9 +151,9 @@ impl Placement {
             if !timer.enter() {
                 return Poll::Pending;
             }
-            let (poll, took) = timed_poll(call.as_mut(), cx);
+            let poll = call.as_mut().poll(cx);
             timer.leave();
-            self.note(took);
+            self.note(start.elapsed());
             poll.map(Some)
         });
         match in_place.await {
@@ -177,9 +178,10 @@ impl Placement {
                 if !timer.enter() {
                     return (call, Poll::Pending, Duration::ZERO);
                 }
-                let (poll, took) = timed_poll(call.as_mut(), &mut Context::from_waker(&waker));
+                let start = Instant::now();
+                let poll = call.as_mut().poll(&mut Context::from_waker(&waker));
                 timer.leave();
-                (call, poll, took)
+                (call, poll, start.elapsed())
             });
             let (returned, poll, took) = polled.await.map_err(Error::shutting_down)?;
             self.note(took);
@@ -199,11 +201,6 @@ impl Placement {
             self.quick_calls.store(0, Ordering::Relaxed);
         }
     }
-}
-
-fn timed_poll<F: Future>(call: Pin<&mut F>, cx: &mut Context<'_>) -> (Poll<F::Output>, Duration) {
-    let start = Instant::now();
-    (call.poll(cx), start.elapsed())
 }
 
 struct Wakeup(Notify);

@@ -149,6 +149,12 @@ impl GroupTable {
         };
         let outcome: Result<_> = outcome.await;
         let mut groups = self.groups.0.lock();
+        let outcome = outcome.map_err(|error| match error.reason() {
+            "memory_exhausted" | "state_too_large" => error.reworded(|why| {
+                format!("{why} (groups that the caller numbers, as DuckDB does, cannot spill)")
+            }),
+            _ => error,
+        });
         // An account that was stopped during the request found no groups here to free.
         let outcome = outcome.and_then(|done| done.1.supervisor.account.check().map(|()| done));
         let (value, substream) = outcome.inspect_err(|error| *groups = Some(Err(error.clone())))?;

@@ -3,20 +3,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use anabranch_values::values_of;
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::{cast, interleave};
+use arrow::compute::interleave;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::row::{RowConverter, Rows, SortField};
 
 use super::By;
+use super::packing::{self, plain_type};
 use crate::batch::{LEAST_WEIGHT, assemble, prefix, weight};
 use crate::{Error, Result};
 
 /// The columns of a sort, and how its keys are made.
 pub(super) struct Layout {
     schema: SchemaRef,
-    /// Without dictionaries, runs and views, each of which would be written out whole with every block.
+    /// As the rows are while they are sorted.
     plain: SchemaRef,
     by: By,
     converter: RowConverter,
@@ -81,18 +81,13 @@ impl Layout {
     }
 }
 
-fn plain_type(data_type: &DataType) -> DataType {
-    match values_of(data_type) {
-        DataType::Utf8View => DataType::LargeUtf8,
-        DataType::BinaryView => DataType::LargeBinary,
-        plain => plain.clone(),
-    }
-}
-
 fn convert(batch: &RecordBatch, to: &SchemaRef) -> Result<RecordBatch> {
-    let columns =
-        batch.columns().iter().zip(to.fields()).map(|(column, field)| cast(column, field.data_type()));
-    Ok(assemble(to, columns.collect::<Result<_, _>>()?, batch.num_rows())?)
+    let columns = batch
+        .columns()
+        .iter()
+        .zip(to.fields())
+        .map(|(column, field)| packing::convert(column, field.data_type()));
+    Ok(assemble(to, columns.collect::<Result<_>>()?, batch.num_rows())?)
 }
 
 pub(super) struct Block {

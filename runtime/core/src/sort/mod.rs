@@ -5,6 +5,7 @@
 
 mod block;
 mod merge;
+mod packing;
 mod whole_keys;
 
 use std::collections::VecDeque;
@@ -18,11 +19,11 @@ use futures::{StreamExt, TryStreamExt};
 
 use self::block::{Block, Layout, Ordered};
 use self::merge::{Merge, Run};
-pub(crate) use self::whole_keys::whole_keys;
+use self::whole_keys::WholeKeys;
 use crate::batch::{self, CHUNK_BYTES, LEAST_ROW_WEIGHT, rows_within};
 use crate::disk::Disk;
 use crate::memory::Account;
-use crate::{Reservation, Result};
+use crate::{Error, Reservation, Result};
 
 /// With memory to spare, a run may have one in this many parts of it.
 const RUN_PARTS: usize = 4;
@@ -37,8 +38,8 @@ pub(crate) type Stream = BoxStream<'static, Result<RecordBatch>>;
 /// The columns to sort a batch by.
 pub(crate) type By = Arc<dyn Fn(&RecordBatch) -> Result<Vec<SortColumn>> + Send + Sync>;
 
-/// Rows with equal keys keep their order.
-pub(crate) fn sort(input: Stream, by: By, account: &Account, disk: &Arc<Disk>) -> Stream {
+/// Rows with equal keys keep their order, and with `whole_keys` stay in one batch.
+pub(crate) fn sort(input: Stream, by: By, whole_keys: bool, account: &Account, disk: &Arc<Disk>) -> Stream {
     let (account, disk) = (account.clone(), disk.clone());
     let sorted = stream::once(async move {
         let mut input = input.fuse();
@@ -53,6 +54,8 @@ pub(crate) fn sort(input: Stream, by: By, account: &Account, disk: &Arc<Disk>) -
                 block_bytes: (account.share() / 2048).clamp(4 << 10, 1 << 20),
                 disk,
             },
+            whole_keys: whole_keys.then(|| WholeKeys::new(&account)),
+            ready: Vec::new(),
             memory: account.hold("a sort", 0),
             account,
         };
@@ -69,6 +72,9 @@ struct Sorter {
     runs: VecDeque<Run>,
     merged: VecDeque<Run>,
     files: Files,
+    whole_keys: Option<WholeKeys>,
+    /// Rows that only have to be packed again. The first are last.
+    ready: Vec<RecordBatch>,
     account: Account,
     memory: Reservation,
 }
@@ -104,6 +110,7 @@ impl Files {
 impl Sorter {
     async fn step(&mut self) -> Result<Option<RecordBatch>> {
         match &mut self.stage {
+            _ if !self.ready.is_empty() => {}
             Stage::Reading { .. } => self.read().await?,
             Stage::Merging(merge, run) => match merge.next_rows(&self.layout, &mut self.memory).await? {
                 Some(rows) => self.files.append(run, rows).await?,
@@ -115,10 +122,40 @@ impl Sorter {
             Stage::Giving(merge) => {
                 let batch =
                     merge.next_batch(&self.layout, &mut self.memory, CHUNK_BYTES, ROWS_PER_BATCH).await?;
-                return batch.map(|batch| self.layout.restore(&batch)).transpose();
+                let has_ended = batch.is_none();
+                self.ready.extend(match (&mut self.whole_keys, batch) {
+                    (Some(whole_keys), Some(batch)) => whole_keys.push(&self.layout, &batch)?,
+                    (Some(whole_keys), None) => whole_keys.take()?,
+                    (None, batch) => batch,
+                });
+                if has_ended && self.ready.is_empty() {
+                    return Ok(None);
+                }
             }
         }
-        Ok(Some(self.layout.no_rows()))
+        self.give().map(Some)
+    }
+
+    /// Rows from many batches may have more values than a dictionary has keys for, and are then given in parts.
+    fn give(&mut self) -> Result<RecordBatch> {
+        while let Some(rows) = self.ready.pop() {
+            let error = match self.layout.restore(&rows) {
+                Err(error) if rows.num_rows() > 1 => error,
+                restored => return restored,
+            };
+            let middle = match self.whole_keys {
+                Some(_) => whole_keys::middle(&self.layout, &rows)?,
+                None => rows.num_rows() / 2,
+            };
+            if middle == 0 {
+                return Err(Error::invalid(format!(
+                    "one key's rows do not fit their columns' types: {}",
+                    error.message()
+                )));
+            }
+            self.ready.extend([rows.slice(middle, rows.num_rows() - middle), rows.slice(0, middle)]);
+        }
+        Ok(self.layout.no_rows())
     }
 
     async fn read(&mut self) -> Result<()> {

@@ -57,7 +57,8 @@ impl Substream {
         let mut page = self.next_page(&mut answer).await?;
         if page.more {
             let function = &self.supervisor.binding.function;
-            let is_cut = answer.portions.is_some() || matches!(answer.source, Source::Sliced(_));
+            let is_cut = answer.portions.as_ref().is_some_and(|portions| portions.are_several())
+                || matches!(answer.source, Source::Sliced(_));
             // A caller of a function that never pages counts on one reply, however the batch was worked on.
             if !function.has_resume() && function.input_rows_per_call().is_none() {
                 page = Box::pin(self.join_pages(page, &mut answer, usize::MAX)).await?;

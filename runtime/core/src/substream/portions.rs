@@ -42,7 +42,7 @@ impl Portions {
         if input.num_rows() <= most_rows && weight <= most_bytes && !may_expand(input.schema_ref()) {
             return Ok((input, None));
         }
-        let (ceiling, memory) = (account.share(), account.hold("a batch, once it is unpacked,", 0));
+        let (ceiling, memory) = (account.share(), account.hold("a batch once it is unpacked", 0));
         let mut portions =
             Self { input, most_rows, most_bytes, ceiling, start: 0, end: 0, is_answered: false, memory };
         Ok((portions.advance()?, Some(Box::new(portions))))

@@ -99,7 +99,7 @@ impl Journal {
 
     /// About how many bytes the state takes, live and as a snapshot, together with the calls that are kept.
     pub(super) fn memory(&self, reported: usize) -> usize {
-        reported.max(self.next_snapshot_bytes()) + self.snapshot_bytes() + self.work
+        reported.max(self.next_snapshot_bytes()).saturating_add(self.snapshot_bytes() + self.work)
     }
 
     /// Whether the snapshot is the present state.

@@ -14,7 +14,7 @@ use tracing::Instrument;
 use self::journal::Journal;
 use self::restart::{Work, restart};
 pub(crate) use self::restart::{bind, bind_noting, plan, with_restarts};
-use self::snapshot::{authors_code, guarded};
+use self::snapshot::{Due, authors_code, guarded};
 use crate::error::Phase;
 use crate::function::kernel::{Action, Handler, HandlerCall};
 use crate::handler::Binding;
@@ -90,7 +90,12 @@ impl Supervisor {
                 Box::pin(restart(&invocation, &binding.function, Supervised(self, &call), error)).await?
             }
         };
-        self.accept(call, output, input_rows).await.map_err(|error| self.locate(error, phase))
+        let (reply, due) =
+            self.accept(call, output, input_rows).map_err(|error| self.locate(error, phase))?;
+        if let Some(due) = due {
+            Box::pin(self.write_large(due)).await.map_err(|error| self.locate(error, phase))?;
+        }
+        Ok(reply)
     }
 
     /// Goes on from a snapshot, in place of the present state.
@@ -155,20 +160,26 @@ impl Supervisor {
         Ok((handler, timer))
     }
 
-    async fn accept(&mut self, call: HandlerCall, mut output: Output, input_rows: usize) -> Result<Reply> {
+    fn accept(
+        &mut self,
+        call: HandlerCall,
+        mut output: Output,
+        input_rows: usize,
+    ) -> Result<(Reply, Option<Due>)> {
         check_cache_control(&call, &output)?;
         let (filters, input_weight) = (call.steering.filters.clone(), call.action.weight());
         if let Action::Process(input) = &call.action {
             self.invocation.meters().input.count(input);
         }
+        let mut due = None;
         if !matches!(call.action, Action::Finish(_)) {
             self.journal.record(call, input_weight, &output, self.binding.function.is_deterministic);
             self.unsettled.append(&mut output.spooled);
-            self.settle(output.state_size).await?;
+            due = self.settle(output.state_size)?;
         }
         let reply = self.binding.shape.emit(output, input_rows, &filters)?;
         self.invocation.meters().output.count(&reply.batch);
-        Ok(Reply { source_weight: reply.source_weight.max(input_weight), ..reply })
+        Ok((Reply { source_weight: reply.source_weight.max(input_weight), ..reply }, due))
     }
 
     /// The spooled batches that no restart can undo any more.

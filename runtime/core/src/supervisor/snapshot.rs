@@ -2,7 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use arrow::array::RecordBatch;
+
 use super::{OVERHEAD, Supervisor};
+use crate::function::kernel::Handler;
 use crate::limits::exceeded;
 use crate::{Error, Result};
 
@@ -10,58 +13,94 @@ use crate::{Error, Result};
 const LARGE_STATE: usize = 256 << 10;
 
 /// With memory to spare, a state that can spill may have one in this many parts of it.
-const SPILL_PARTS: usize = 8;
+const SPILL_PARTS: usize = 4;
+
+/// A snapshot that is to be taken.
+#[derive(Clone, Copy)]
+pub(super) struct Due {
+    reported: usize,
+    spills: bool,
+    /// Whether it spills after all, should it turn out to be past the `limit`.
+    may_spill: bool,
+    limit: usize,
+}
+
+/// A snapshot, and what left the state for the spool before it was taken.
+type Written = (Vec<u8>, Vec<RecordBatch>);
+
+impl Due {
+    fn write(self, handler: &mut dyn Handler, buffer: Vec<u8>) -> Result<Written> {
+        let whole = (!self.spills).then(|| handler.snapshot(buffer)).transpose()?;
+        match whole.filter(|whole| whole.len() <= self.limit || !self.may_spill) {
+            Some(whole) => Ok((whole, Vec::new())),
+            None => handler.spill().and_then(|rows| Ok((handler.snapshot(Vec::new())?, rows))),
+        }
+    }
+}
 
 impl Supervisor {
-    /// Follows each call that may have changed the state, which the handler says takes `reported` bytes.
-    pub(super) async fn settle(&mut self, mut reported: usize) -> Result<()> {
+    /// Follows each call that may have changed the state, which the handler says takes `reported` bytes. What is left
+    /// is a snapshot that must be [written elsewhere](Self::write_large).
+    pub(super) fn settle(&mut self, reported: usize) -> Result<Option<Due>> {
         let (encoded, limit) = (self.journal.next_snapshot_bytes(), self.invocation.limits().max_state_bytes);
         let spills = self.may_spill
-            && (self.account.should_spill(self.journal.memory(reported), SPILL_PARTS) || encoded > limit / 4);
+            && (self.account.should_spill(self.journal.memory(reported), SPILL_PARTS) || encoded > limit / 2);
         if spills || encoded > limit || self.journal.is_due(self.account.is_tight()) {
-            self.take_snapshot(reported, spills).await?;
-            reported = if spills { 0 } else { reported };
+            return self.write_if_small(Due { reported, spills, may_spill: self.may_spill, limit });
         }
+        self.count(reported).map(|()| None)
+    }
+
+    fn write_if_small(&mut self, due: Due) -> Result<Option<Due>> {
+        let earlier_bytes = self.journal.snapshot_bytes();
+        let written = match &mut self.handler {
+            None => (guarded(|| self.binding.function.definition.initial_state())?, Vec::new()),
+            Some(_) if self.journal.next_snapshot_bytes().max(due.reported) >= LARGE_STATE => {
+                return Ok(Some(due));
+            }
+            Some((handler, _)) => guarded(|| due.write(&mut **handler, self.journal.take_buffer()))?,
+        };
+        self.keep(written, earlier_bytes, due).map(|()| None)
+    }
+
+    /// The snapshot before stays until this one is whole, since a cancel hook needs one even if this is dropped.
+    pub(super) async fn write_large(&mut self, due: Due) -> Result<()> {
+        let second_copy = self.account.reserve("a growing state", self.journal.next_snapshot_bytes())?;
+        let Some((mut handler, timer)) = self.handler.take() else { return Ok(()) };
+        let write = move || Ok((due.write(&mut *handler, Vec::new())?, handler));
+        let (written, handler) = authors_code(LARGE_STATE, write).await?;
+        drop(second_copy);
+        self.handler = Some((handler, timer));
+        self.keep(written, self.journal.snapshot_bytes(), due)
+    }
+
+    fn keep(&mut self, (snapshot, mut spilled): Written, earlier_bytes: usize, due: Due) -> Result<()> {
+        if snapshot.len() > due.limit {
+            return Err(exceeded("state_too_large", "the state", "max_state_bytes", due.limit));
+        }
+        let reported = if spilled.is_empty() { due.reported } else { 0 };
+        self.journal.advance(snapshot, earlier_bytes);
+        self.settled.append(&mut self.unsettled);
+        self.settled.append(&mut spilled);
+        self.count(reported)
+    }
+
+    fn count(&mut self, reported: usize) -> Result<()> {
         match self.journal.memory(reported) {
             // What a substream that was let in needs anyway is not refused.
             bytes @ ..=OVERHEAD => self.memory.set(OVERHEAD + bytes),
-            bytes => self.memory.resize(OVERHEAD + bytes)?,
+            bytes => self.memory.resize(OVERHEAD.saturating_add(bytes))?,
         }
-        Ok(())
-    }
-
-    async fn take_snapshot(&mut self, reported: usize, spills: bool) -> Result<()> {
-        let (earlier_bytes, bytes) = (self.journal.snapshot_bytes(), self.journal.next_snapshot_bytes());
-        let snapshot = match self.handler.take() {
-            None => guarded(|| self.binding.function.definition.initial_state())?,
-            Some((mut handler, timer)) => {
-                // A large snapshot may be dropped half-way, and a cancel hook then needs the one before.
-                let size = bytes.max(reported);
-                let buffer = if size < LARGE_STATE { self.journal.take_buffer() } else { Vec::new() };
-                let _both = self.account.reserve_if_large("a growing state", bytes)?;
-                let write = move || {
-                    let spilled = if spills { handler.spill()? } else { Vec::new() };
-                    Ok((handler.snapshot(buffer)?, spilled, handler))
-                };
-                let (snapshot, mut spilled, handler) = authors_code(size, write).await?;
-                self.handler = Some((handler, timer));
-                self.unsettled.append(&mut spilled);
-                snapshot
-            }
-        };
-        let limit = self.invocation.limits().max_state_bytes;
-        if snapshot.len() > limit {
-            return Err(exceeded("state_too_large", "the state", "max_state_bytes", limit));
-        }
-        self.journal.advance(snapshot, earlier_bytes);
-        self.settled.append(&mut self.unsettled);
         Ok(())
     }
 
     /// Ends the handler, and gives its snapshot. This settles the whole spool.
     pub(crate) async fn take_last_snapshot(&mut self) -> Result<Vec<u8>> {
-        if !self.journal.is_current() {
-            self.take_snapshot(0, false).await?;
+        let (may_spill, limit) = (self.may_spill, self.invocation.limits().max_state_bytes);
+        if !self.journal.is_current()
+            && let Some(due) = self.write_if_small(Due { reported: 0, spills: false, may_spill, limit })?
+        {
+            Box::pin(self.write_large(due)).await?;
         }
         self.handler = None;
         self.memory.set(OVERHEAD + self.journal.snapshot_bytes());

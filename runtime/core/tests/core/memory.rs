@@ -68,7 +68,7 @@ async fn the_principal_that_holds_the_most_is_refused_and_not_the_one_who_asks()
     let mut bob = Claimant::of(&runtime, "bob", 45).await.unwrap();
     assert_fails(large.claim(0).await, "memory_exhausted", "this call held the most memory");
     small.claim(29).await.unwrap();
-    assert_fails(bob.claim(80).await, "memory_exhausted", "a growing state is past the limit memory_budget");
+    assert_fails(bob.claim(80).await, "memory_exhausted", "no room for a growing state within memory_budget");
     small.claim(90).await.unwrap();
     drop((large, small, bob));
     assert_idle(&runtime).await;

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anabranch_core::arrow::array::*;
+use anabranch_core::arrow::buffer::OffsetBuffer;
 use anabranch_core::arrow::compute::{SortColumn, cast};
-use anabranch_core::arrow::datatypes::{DataType, Field, Int32Type, Schema};
+use anabranch_core::arrow::datatypes::{DataType, Field, Int32Type, Int64Type, Schema};
+use anabranch_core::arrow::util::display::array_value_to_string;
 use anabranch_core::*;
 use anabranch_store::{MemoryStore, Store};
 use futures::TryStreamExt;
@@ -269,6 +271,62 @@ async fn packed_columns_come_out_of_a_sort_as_they_went_in() {
 }
 
 #[tokio::test]
+async fn packed_types_at_any_depth_survive_a_sort_that_spills_about_their_size() {
+    const ROWS: usize = 50_000;
+    let item = |values: &ArrayRef| Arc::new(Field::new("item", values.data_type().clone(), true));
+    // Each batch has dictionaries of its own, with narrow keys.
+    let batch = |first: usize| {
+        let (numbers, keys) =
+            (Int64Array::from_iter_values((first as i64..).take(100)), Int8Array::from_iter_values(0..100));
+        let texts = StringArray::from_iter_values(
+            numbers.values().iter().map(|n| format!("a text that is not short: {n}")),
+        );
+        let (views, words) = (
+            cast(&texts, &DataType::Utf8View).unwrap(),
+            Arc::new(DictionaryArray::new(keys.clone(), Arc::new(texts))) as _,
+        );
+        let flags = Arc::new(DictionaryArray::new(
+            keys,
+            Arc::new(BooleanArray::from_unary(&numbers, |n| n % 3 == 0)),
+        )) as _;
+        let members = [(0, item(&words))].into_iter().collect();
+        let columns: [ArrayRef; 6] = [
+            Arc::new(numbers.unary::<_, Int64Type>(|n| n % 1000)),
+            Arc::new(numbers),
+            Arc::new(ListArray::new(item(&views), OffsetBuffer::from_lengths([1; 100]), views.clone(), None)),
+            Arc::new(StructArray::from(vec![(item(&words), words.clone())])),
+            Arc::new(UnionArray::try_new(members, vec![0; 100].into(), None, vec![words]).unwrap()),
+            flags,
+        ];
+        RecordBatch::try_from_iter(["key", "n", "list", "struct", "union", "flag"].into_iter().zip(columns))
+            .unwrap()
+    };
+    let input: Vec<_> = (0..ROWS).step_by(100).map(batch).collect();
+    let runtime = limited([Function::buffering("sort", Sort), Function::keyed("sizes", Sizes)], |limits| {
+        (limits.memory_budget, limits.disk_budget) = (16 * MIB, Some(40 * MIB as u64))
+    });
+    let call = async |name| {
+        runtime
+            .call(Call::new(name), input[0].schema(), source(input.clone()))
+            .await?
+            .try_collect::<Vec<_>>()
+            .await
+    };
+    let sorted = call("sort").await.unwrap();
+    let order = (0..1000).flat_map(|key| (key..ROWS as i64).step_by(1000));
+    assert!(sorted.iter().flat_map(|rows| column(rows, 1)).eq(order));
+    let show = |rows: &RecordBatch, row| {
+        Vec::from_iter(rows.columns().iter().map(|column| array_value_to_string(column, row).unwrap()))
+    };
+    for rows in &sorted {
+        let n = column(rows, 1)[0] as usize;
+        assert_eq!(show(rows, 0), show(&input[n / 100], n % 100));
+    }
+    let sizes: Vec<_> = call("sizes").await.unwrap().iter().flat_map(|rows| column(rows, 1)).collect();
+    assert_eq!(sizes, [50; 1000]);
+}
+
+#[tokio::test]
 async fn keys_are_those_of_a_group_by() {
     let keys = Float64Array::from(vec![
         Some(-0.0),
@@ -298,7 +356,7 @@ async fn keys_are_those_of_a_group_by() {
 async fn a_key_that_does_not_fit_is_refused_and_not_parted() {
     let outcome =
         fan_out(&sorting(8 * MIB), Call::new("sizes"), &table(&scattered(300_000, 1)), 2, 5000).await;
-    assert_fails(outcome, "memory_exhausted", "a key with all its rows");
+    assert_fails(outcome, "memory_exhausted", "one key with all its rows");
 }
 
 #[tokio::test]

@@ -35,8 +35,6 @@ impl Lifecycle {
         functions: Vec<Function>,
         settings: &Settings,
     ) -> anyhow::Result<Self> {
-        #[cfg(feature = "mimalloc")]
-        super::allocator::keep_near(settings.limits().memory_budget)?;
         super::config::warn_of_mistyped_variables();
         // The usual soft limit would stop the listeners at about a thousand connections.
         if let Err(error) =

@@ -239,7 +239,10 @@ impl Cli {
     fn execute(self, command: Command) -> anyhow::Result<()> {
         let nothing = AccessSettings::default();
         match command {
-            Command::Run(run) => block_on(run.run(self.granted(&run.access, run.own_files())?.functions)),
+            Command::Run(run) => {
+                let running = run.run(self.granted(&run.access, run.own_files())?.functions);
+                block_on_threads(None, run.memory_budget, running)
+            }
             Command::Serve { config, listeners, settings } => {
                 let mut own_files = settings.store(&self.name)?.files();
                 own_files.extend(
@@ -269,6 +272,8 @@ fn block_on_threads(
     memory_budget: usize,
     command: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
+    #[cfg(feature = "mimalloc")]
+    allocator::keep_near(memory_budget)?;
     // The runtime lends no handler the one extra thread, so the network is served whatever handlers do.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = tokio::runtime::Builder::new_multi_thread()

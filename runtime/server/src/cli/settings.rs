@@ -124,7 +124,7 @@ impl Settings {
     }
 }
 
-fn size<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
+pub(super) fn size<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
     let bytes = text.parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes > 0);
     let bytes = bytes.and_then(|bytes| bytes.try_into().ok());
     bytes.ok_or("expected a size above zero, such as 65536, 500kB or 64MiB")

@@ -1,6 +1,6 @@
 //! Reads and writes one IPC stream among the many of a connection.
 
-use anabranch_core::front_end::Account;
+use anabranch_core::front_end::{Account, TRIFLE};
 use anabranch_core::{Error, ErrorKind, Log, Reservation, Result};
 use anabranch_ipc::{Decoded, Decoder, Encoder, Message};
 use arrow::array::RecordBatch;
@@ -69,17 +69,34 @@ impl StreamReader {
 
     /// Once it has been read, whoever takes a batch counts it.
     async fn message(&mut self, source: &mut (impl AsyncRead + Unpin), header_len: usize) -> Result<Decoded> {
-        let reserve = |bytes| self.account.reserve_if_large("a message", bytes);
-        let (_header, header) = (reserve(header_len)?, read(source, header_len).await?);
-        let body_len = self.decoder.body_len(&header).map_err(from_ipc)?;
-        let (arrived, body) = (reserve(body_len)?, Buffer::from_vec(read(source, body_len).await?));
-        let inflated = reserve(self.decoder.inflated_len(&header, &body))?;
+        let (header, _header_memory) = self.read(source, header_len).await?;
+        let (body, arrived) = self.read(source, self.decoder.body_len(&header).map_err(from_ipc)?).await?;
+        let body = Buffer::from_vec(body);
+        let inflated = self.reserve(self.decoder.inflated_len(&header, &body))?;
         let decoded = self.decoder.decode(&header, body).map_err(from_ipc)?;
         if let Decoded::Dictionary = decoded {
             drop((arrived, inflated, self.dictionaries.take()));
-            self.dictionaries = reserve(self.decoder.dictionary_bytes())?;
+            self.dictionaries = self.reserve(self.decoder.dictionary_bytes())?;
         }
         Ok(decoded)
+    }
+
+    /// Each reservation has an account of its own, since one that was stopped is of no further use.
+    fn reserve(&self, bytes: usize) -> Result<Option<Reservation>> {
+        (bytes > TRIFLE).then(|| self.account.another().reserve("a message", bytes)).transpose()
+    }
+
+    async fn read(
+        &self,
+        source: &mut (impl AsyncRead + Unpin),
+        len: usize,
+    ) -> Result<(Vec<u8>, Option<Reservation>)> {
+        if len <= TRIFLE {
+            return Ok((read(source, len).await?, None));
+        }
+        let account = self.account.another();
+        let memory = account.reserve("a message", len)?;
+        Ok((account.unless_stopped(read(source, len)).await??, Some(memory)))
     }
 
     /// Reads on from a stream's `first` batch, which must be its only one.

@@ -11,8 +11,8 @@ use super::{Aggregate, GROUPS_PER_BATCH, finish};
 use crate::function::state;
 use crate::{Batches, Context, Result, States};
 
-/// With memory to spare, the merged groups may have one in this many parts of it. They double as they grow.
-const PARTS: usize = 8;
+/// With memory to spare, the merged groups may have one in this many parts of it.
+const PARTS: usize = 4;
 
 pub(super) async fn finalize<F: Aggregate>(
     handler: Arc<F>,
@@ -25,27 +25,31 @@ pub(super) async fn finalize<F: Aggregate>(
         0 => state::encode(state, Vec::new()).map_or(0, |bytes| bytes.len()),
         reported => reported,
     };
+    let mut size = 0;
     while let Some(other) = states.try_next().await? {
-        let is_partial = other.keys.is_partial;
-        if table.states.is_empty() {
-            table = other;
-        } else {
-            table.absorb(other, |state, other| handler.merge(&cx, state, other))?;
-        }
-        let size = table.size(heap);
-        memory.resize(size)?;
-        if has_keys && (is_partial || cx.scope.account.should_spill(size, PARTS)) {
-            let first = stream::iter(table.into_rows()).inspect(move |_| _ = &memory);
+        let both = size + other.size(heap);
+        memory.resize(both)?;
+        let is_too_large = !table.states.is_empty() && cx.scope.account.should_spill(both, PARTS);
+        if has_keys && (is_too_large || other.keys.is_partial) {
+            let in_hand =
+                stream::iter(table.into_rows().chain(other.into_rows())).inspect(move |_| _ = &memory);
             let (spool, others) = (states.spool(), states.map_ok(|table| stream::iter(table.into_rows())));
             // Flattened, each is dropped as soon as it has ended.
-            let parts = [Batches::new(first), Batches::new(others.try_flatten()), spool];
+            let parts = [Batches::new(in_hand), Batches::new(others.try_flatten()), spool];
             return Ok(finish_sorted(
                 handler,
                 cx.group(Batches::new(stream::iter(parts).flatten()), by_key),
                 cx,
             ));
         }
+        if table.states.is_empty() {
+            table = other;
+        } else {
+            table.absorb(other, |state, other| handler.merge(&cx, state, other))?;
+        }
+        size = table.size(heap);
     }
+    memory.resize(size)?;
     // Without GROUP BY there is one group, even for no rows.
     if !has_keys {
         table.intern(&[], 1)?;

@@ -31,7 +31,7 @@ use self::target::Target;
 use super::access::AccessSettings;
 use super::config::{self, ConfigFile};
 use super::remote::{Remote, from_server};
-use super::settings::period;
+use super::settings::{period, size};
 use super::signals::StopSignals;
 use super::terminal::printable;
 
@@ -81,6 +81,10 @@ pub(super) struct Run {
     #[arg(long, value_name = "SECONDS", value_parser = period)]
     deadline: Option<Duration>,
 
+    /// How much memory a function in this process may take, past which sorts and groups spill
+    #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = size::<usize>)]
+    pub memory_budget: usize,
+
     #[command(flatten)]
     config: ConfigFile,
     #[command(flatten, next_help_heading = "Writing the output")]
@@ -120,7 +124,7 @@ impl Run {
         panic::set_hook(Box::new(|panic| drop(writeln!(io::stderr(), "{}", printable(&panic.to_string())))));
         let mut signals = StopSignals::catch().context("cannot catch signals")?;
         let mut target = tokio::select! {
-            target = Target::start(&self.remote, functions) => target?,
+            target = Target::start(&self.remote, functions, self.memory_budget) => target?,
             () = signals.next() => return Err(Cancelled.into()),
         };
         // Whatever blocks is on another thread, so a signal is always heard. It drops the unfinished file.

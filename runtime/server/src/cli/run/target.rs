@@ -28,7 +28,11 @@ pub(super) struct Target {
 }
 
 impl Target {
-    pub(super) async fn start(remote: &Remote, functions: Vec<Function>) -> anyhow::Result<Self> {
+    pub(super) async fn start(
+        remote: &Remote,
+        functions: Vec<Function>,
+        memory_budget: usize,
+    ) -> anyhow::Result<Self> {
         if remote.is_named() {
             let client = remote.connect().await?;
             let functions = client.functions().await.map_err(from_server)?;
@@ -38,6 +42,7 @@ impl Target {
         let mut limits = Limits::default();
         (limits.stall_timeout, limits.input_timeout, limits.call_deadline) =
             (NO_TIMEOUT, NO_TIMEOUT, NO_TIMEOUT);
+        limits.memory_budget = memory_budget;
         let runtime = Runtime::builder().functions(functions).limits(limits).build()?;
         let functions = runtime.functions().map(Into::into).collect();
         Ok(Self { functions, caller: Box::new(runtime.clone()), runtime: Some(runtime), execution: None })
