@@ -35,7 +35,7 @@ def start(start_vgi):
 @pytest.mark.parametrize("transport", ["unix", "http"])
 def test_a_message_from_duckdb_that_cannot_fit_is_refused(start, duckdb, transport):
     start("--memory-budget=4MiB").attach(duckdb, transport)
-    with pytest.raises(Exception, match=r"memory_exhausted|Broken pipe"):
+    with pytest.raises(haybarn.Error, match="memory_exhausted"):
         duckdb.sql("SELECT a.sha256(range || repeat('x', 5000)) FROM range(2000)").fetchall()
     assert len(duckdb.sql("SELECT a.sha256(range::TEXT) FROM range(2000)").fetchall()) == 2000
 

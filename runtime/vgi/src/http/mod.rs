@@ -185,7 +185,16 @@ async fn read_body(
         if body.len() + chunk.len() > max_bytes {
             return Err(over_limit());
         }
-        memory.resize(body.len() + chunk.len())?;
+        if let Err(refusal) = memory.resize(body.len() + chunk.len()) {
+            // A client that is still sending would not hear of it.
+            let mut left = max_bytes - std::mem::take(&mut body).len();
+            while let Ok(Some(chunk)) = chunks.try_next().await
+                && chunk.len() <= left
+            {
+                left -= chunk.len();
+            }
+            return Err(refusal);
+        }
         body.extend_from_slice(&chunk);
     }
     match text(headers, header::CONTENT_ENCODING) {

@@ -6,7 +6,7 @@ use anabranch_ipc::{Decoded, Decoder, Encoder, Message};
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::datatypes::{Schema, SchemaRef};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, copy, sink};
 
 use super::keys::{self, Metadata};
 use super::{bad_request, from_ipc, too_large};
@@ -95,7 +95,12 @@ impl StreamReader {
             return Ok((read(source, len).await?, None));
         }
         let account = self.account.another();
-        let memory = account.reserve("a message", len)?;
+        let memory = account.reserve("a message", len);
+        if memory.is_err() {
+            // A client that is still sending would not hear of it.
+            copy(&mut source.take(len as u64), &mut sink()).await.map_err(|_| cut_off())?;
+        }
+        let memory = memory?;
         Ok((account.unless_stopped(read(source, len)).await??, Some(memory)))
     }
 
