@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
+from textwrap import shorten
 from typing import Any
 
 
@@ -25,26 +26,41 @@ class Parameter:
     """Whether it takes any number of columns or values."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Function:
     """One overload of a function."""
 
-    name: str = field(repr=False)
+    name: str
     """The name to call it by."""
     signature: str
     """Its name and parameters, for people to read."""
     kind: str
     """`scalar`, `table`, `row transform`, `table-in-out`, `buffering` or `aggregate`. More may be added."""
-    description: str = field(repr=False)
+    description: str
     """What it does."""
-    parameters: tuple[Parameter, ...] = field(repr=False)
+    parameters: tuple[Parameter, ...]
     """Its columns and constants."""
-    settings: tuple[Parameter, ...] = field(repr=False)
+    settings: tuple[Parameter, ...]
     """The settings that it reads."""
-    has_finalize: bool = field(repr=False)
+    has_finalize: bool
     """Whether it gives rows after all of its input has been seen."""
-    has_effects: bool = field(repr=False)
+    has_effects: bool
     """Whether it changes anything outside the server, which a retry would repeat."""
+
+    def __repr__(self) -> str:
+        summary = " ".join(self.description.split()).partition(". ")[0].removesuffix(".")
+        text = f"{self.kind} {self.signature}" + (
+            f": {shorten(summary, 80, placeholder='...')}" if summary else ""
+        )
+        # A server's words must not steer the terminal.
+        return f"<{''.join(each if each.isprintable() else ascii(each)[1:-1] for each in text)}>"
+
+
+class Functions(list[Function]):
+    """A list that shows one function on each line."""
+
+    def __repr__(self) -> str:
+        return "[" + ",\n ".join(map(repr, self)) + "]"
 
 
 def parse_function(metadata: bytes) -> Function:
