@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 
+from ._columns import Columns
 from ._connection import Connection
 from ._execution import Execution, join_outputs
-from ._functions import Function
-from ._input import Data, Input, slices
+from ._functions import Function, Functions
+from ._input import Data, Input, count_rows, narrowed, slices
 from ._places import Places
+from ._progress import Tally, check_progress, showing
 from ._reader import Reader
 from ._request import Arguments, Options, Request, Secret, encode_secrets
 
@@ -73,7 +75,8 @@ class Client:
     """A client, from `connect`. Threads can share it. It can be pickled, and a pickle holds its credentials.
 
     In each call, `arguments` has the function's constants, as a dict by name or a list by position. `Options`
-    lists the keywords.
+    lists the keywords. A long wait for a whole result shows a bar in a terminal or a notebook.
+    `progress=False` never shows one, and `progress=True` shows it at once, wherever stderr goes.
     """
 
     def __init__(self, connection: Connection) -> None:
@@ -86,45 +89,71 @@ class Client:
 
     def functions(self, name: str | None = None) -> list[Function]:
         """Lists each overload of every function, or of the one with this name."""
-        return self._connection.retrying(lambda: self._connection.functions(name))
+        return Functions(self._connection.retrying(lambda: self._connection.functions(name)))
 
     def call(
-        self, function: str, data: Data, arguments: Arguments = None, **options: Unpack[Options]
+        self,
+        function: str,
+        data: Data,
+        arguments: Arguments = None,
+        *,
+        progress: bool | None = None,
+        **options: Unpack[Options],
     ) -> Reader:
         """Calls a function on one stream. Another thread reads `data` while you read the output.
 
         If `data` raises, the call is cancelled and the reader raises that exception. A call is never retried.
         """
+        check_progress(progress)
         request = Request(function, arguments, options)
-        places, source = self._places(function, request), Input(data)
+        places, columns = self._bind(function, request)
+        source = Input(data, columns=columns)
         places.check(source.schema)
-        return self._connection.exchange({"call": request.call}, source)
+        return self._connection.exchange({"call": request.call}, source, progress=progress)
 
-    def scan(self, function: str, arguments: Arguments = None, **options: Unpack[Options]) -> Reader:
+    def scan(
+        self,
+        function: str,
+        arguments: Arguments = None,
+        *,
+        progress: bool | None = None,
+        **options: Unpack[Options],
+    ) -> Reader:
         """Reads a table function on one stream, in order."""
-        return self._connection.get({"call": Request(function, arguments, options).call})
+        check_progress(progress)
+        request = Request(function, arguments, options)
+        if request.inputs or request.keep:
+            raise ValueError(f"a scan has no input, so it takes no `{'keep' if request.keep else 'inputs'}`")
+        return self._connection.get({"call": request.call}, progress=progress)
 
     def open(self, function: str, arguments: Arguments = None, **options: Unpack[Options]) -> Execution:
         """Opens a fan-out, whose partitions can run in any thread, process or machine."""
         request = Request(function, arguments, options)
-        places = self._places(function, request)
+        return self._open(request, *self._bind(function, request))
+
+    def _open(self, request: Request, places: Places, columns: Columns | None) -> Execution:
         # If an answer is lost, the execution that it named expires.
         opened = self._connection.retrying(lambda: self._connection.action("open", request.call))
-        return Execution(self._connection, opened["execution_id"], request.secrets, places)
+        return Execution(self._connection, opened["execution_id"], request.secrets, places, columns)
 
     def attach(self, execution_id: str, *, secrets: Sequence[Secret] | None = None) -> Execution:
-        """A handle on an execution that is open already. The server keeps no secrets, so give them again."""
+        """A handle on an execution that is open already. The server keeps no secrets, so give them again.
+
+        Nor does it know of `inputs` and `keep`, which only the handle from `open` and its pickles apply.
+        """
         return Execution(self._connection, execution_id, encode_secrets(secrets), Places())
 
-    def _places(self, function: str, request: Request) -> Places:
-        """Where a function takes its input. The server is asked once for each function."""
+    def _bind(self, function: str, request: Request) -> tuple[Places, Columns | None]:
+        """Where a function takes its input, and which. The server is asked once for each function."""
         if function not in self._overloads:
             overloads = self.functions(function)
             # The server would ignore a scan's input, and may end the call while it is still being sent.
             if any(overload.kind == "table" for overload in overloads):
                 raise ValueError(f"{function!r} is a table function, and takes no input; read it with scan()")
-            self._overloads[function] = overloads
-        return Places(self._overloads[function], request.group_by)
+            self._overloads[function] = list(overloads)
+        overloads = self._overloads[function]
+        # Columns that the caller named are where they are meant to be.
+        return Places() if request.inputs else Places(overloads, request.group_by), request.bind(overloads)
 
     def fan_out(
         self,
@@ -133,6 +162,7 @@ class Client:
         arguments: Arguments = None,
         *,
         threads: int = 4,
+        progress: bool | None = None,
         **options: Unpack[Options],
     ) -> pa.Table:
         """Runs partitions on local threads, and returns their output in order, then the finalize's.
@@ -142,11 +172,18 @@ class Client:
         """
         if threads < 1:
             raise ValueError("`threads` must be at least 1")
+        check_progress(progress)
+        request = Request(function, arguments, options)
+        places, columns = self._bind(function, request)
+        data = narrowed(data, columns)
         partitions = (list(data) or [[]]) if isinstance(data, list | tuple) else slices(data, threads)
-        with self.open(function, arguments, **options) as execution:
+        tallies = [Tally(count_rows(partition), answered=0) for partition in partitions]
+        with self._open(request, places, columns) as execution, showing(tallies, progress):
             pool = ThreadPoolExecutor(threads, "anabranch-fan-out")
             try:
-                runs = [pool.submit(execution._run, *each) for each in enumerate(partitions)]
+                runs = [
+                    pool.submit(execution._run, at, each, tallies[at]) for at, each in enumerate(partitions)
+                ]
                 for run in as_completed(runs):
                     run.result()
             finally:
@@ -156,6 +193,8 @@ class Client:
             for output, rows in (run.result() for run in runs):
                 outputs.append(_shift_parents(output, start) if options.get("parent_row") else output)
                 start += rows
+            if request.keep:
+                _check_alike(outputs)
             return join_outputs([*outputs, execution.finalize(len(partitions))])
 
     def close(self) -> None:
@@ -170,6 +209,16 @@ class Client:
 
     def __repr__(self) -> str:
         return f"<anabranch.Client at {self._connection.url}>"
+
+
+def _check_alike(outputs: list[pa.Table]) -> None:
+    """The server compares only the columns that it gets, and a join would fill the gaps with NULL."""
+    shapes = [[(each.name, each.type) for each in output.schema] for output in outputs if output.num_columns]
+    for shape in shapes:
+        if shape != shapes[0]:
+            raise ValueError(
+                f"with `keep`, partitions need the same columns, and gave {shapes[0]} and {shape}"
+            )
 
 
 def _shift_parents(output: pa.Table, start: int) -> pa.Table:

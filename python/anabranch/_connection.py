@@ -17,6 +17,7 @@ from pyarrow import flight
 from ._errors import UnavailableError, translated
 from ._functions import Function, parse_function
 from ._input import Input
+from ._progress import Tally
 from ._reader import Reader
 from ._stream import Exchange, Stream
 
@@ -94,8 +95,8 @@ class Connection:
             [result] = client.do_action((name, _encode(body)), self._options(_CONTROL_TIMEOUT))
         return json.loads(result.body.to_pybytes())
 
-    def get(self, request: Mapping[str, object]) -> Reader:
-        stream, ticket = Stream(), flight.Ticket(_encode(request))
+    def get(self, request: Mapping[str, object], *, progress: bool | None = False) -> Reader:
+        stream, ticket = Stream(Tally()), flight.Ticket(_encode(request))
 
         def receive() -> None:
             with self._borrow() as client:
@@ -103,10 +104,20 @@ class Connection:
             stream.complete()
 
         stream.start(receive)
-        return Reader(stream)
+        return Reader(stream, progress)
 
-    def exchange(self, request: Mapping[str, object], source: Input) -> Reader:
-        stream, descriptor = Stream(), flight.FlightDescriptor.for_command(_encode(request))
+    def exchange(
+        self,
+        request: Mapping[str, object],
+        source: Input,
+        *,
+        progress: bool | None = False,
+        tally: Tally | None = None,
+    ) -> Reader:
+        tally = tally or Tally()
+        # A retry counts from nothing.
+        tally.total, tally.answered, tally.given = source.total, 0, 0
+        stream, descriptor = Stream(tally), flight.FlightDescriptor.for_command(_encode(request))
 
         def receive() -> None:
             with self._borrow() as client:
@@ -115,7 +126,7 @@ class Connection:
             stream.complete()
 
         stream.start(receive)
-        return Reader(stream)
+        return Reader(stream, progress)
 
     def retrying(self, attempt: Callable[[], T], *, at_most: int | None = None) -> T:
         wait = _FIRST_WAIT

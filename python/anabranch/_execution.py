@@ -8,10 +8,12 @@ from contextlib import suppress
 
 import pyarrow as pa
 
+from ._columns import Columns
 from ._connection import Connection
 from ._errors import Error
-from ._input import Data, Input, Partition, holds_its_rows, rereadable
+from ._input import Data, Input, Partition, holds_its_rows, narrowed, rereadable
 from ._places import Places
+from ._progress import Tally
 
 
 class Execution:
@@ -21,17 +23,23 @@ class Execution:
     """
 
     def __init__(
-        self, connection: Connection, execution_id: str, secrets: Sequence[object], places: Places
+        self,
+        connection: Connection,
+        execution_id: str,
+        secrets: Sequence[object],
+        places: Places,
+        columns: Columns | None = None,
     ) -> None:
         self._connection = connection
         self._id = execution_id
         self._secrets = secrets
         self._places = places
+        self._columns = columns
         self._had_rows: set[int] = set()
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        # A handle that version 0.1.0 pickled lacks these two.
-        self.__dict__.update({"_places": Places(), "_had_rows": set(), **state})
+        # A handle that version 0.1.0 pickled lacks these.
+        self.__dict__.update({"_places": Places(), "_had_rows": set(), "_columns": None, **state})
 
     @property
     def id(self) -> str:
@@ -44,22 +52,23 @@ class Execution:
         A partition counts once, however often it is run. After an `UnavailableError` it is run again if
         `data` can be read again: a table, a batch, a list of batches, a pandas or Polars frame, a DuckDB
         relation, or a function that returns the data afresh. A reader or iterator that an earlier run has
-        read from raises `ValueError`.
+        read from raises `ValueError`. The `inputs` and `keep` of `Client.open` apply to it.
         """
         return self._run(partition, data)[0]
 
-    def _run(self, partition: int, data: Partition) -> tuple[pa.Table, int]:
+    def _run(self, partition: int, data: Partition, tally: Tally | None = None) -> tuple[pa.Table, int]:
         """The output, and the number of input rows."""
         number = operator.index(partition)
         request = {"substream": self._reference(id=number)}
         # A new generator or query can hide a source that is used up, and would replace the rows with none.
         may_be_spent = not holds_its_rows(data)
+        data = narrowed(data, self._columns)
 
         def attempt(data: Data) -> tuple[pa.Table, int]:
-            source = Input(data, had_rows=may_be_spent and number in self._had_rows)
+            source = Input(data, had_rows=may_be_spent and number in self._had_rows, columns=self._columns)
             self._places.check(source.schema)
             try:
-                return self._connection.exchange(request, source).read_all(), source.rows
+                return self._connection.exchange(request, source, tally=tally).read_all(), source.rows
             finally:
                 if source.rows:
                     self._had_rows.add(number)
@@ -75,7 +84,13 @@ class Execution:
         No partition can run after it. Asking again gives the same rows, so it retries too.
         """
         request = {"finalize": self._reference(substreams=operator.index(partitions))}
-        return self._connection.retrying(lambda: self._connection.get(request).read_all())
+        result = self._connection.retrying(lambda: self._connection.get(request).read_all())
+        if self._columns and self._columns.keep:
+            if result.num_rows:
+                raise Error("bad_reply", "the function gave rows that come from no input row")
+            # The server's columns are not those of the partitions' output.
+            return pa.table({})
+        return result
 
     def release(self) -> None:
         """Stops the execution's work and deletes it, unless it is gone already."""

@@ -9,8 +9,11 @@ from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
+from ._beside import check_filters
+from ._columns import Columns
 from ._objects import whole_column
 from ._reader import Reader
+from ._retype import cast, with_views, without_views
 from ._spent import read_whole
 
 # Far below a server's default limit on a message, and enough to make the cost of each one small.
@@ -30,9 +33,10 @@ Partition: TypeAlias = Data | Callable[[], Data]
 class Input:
     """One reading of some data. It has no schema if it is an iterable with no batches."""
 
-    def __init__(self, data: Data, *, had_rows: bool = False) -> None:
+    def __init__(self, data: Data, *, had_rows: bool = False, columns: Columns | None = None) -> None:
         """`had_rows` says that an earlier reading found rows, so that finding none is an error."""
-        data = _as_table(data)
+        data = _as_table(narrowed(data, columns))
+        self.total = count_rows(data)
         source = _opened(data)
         if isinstance(source, Reader):
             batches = source._hand_over()
@@ -48,15 +52,31 @@ class Input:
             self.schema = source.schema
         elif (first := next(self._batches, None)) is not None:
             self.schema, self._batches = first.schema, chain([first], self._batches)
+        self.keep = columns.keep if columns else None
+        self.sent_schema = self.schema
+        self._picked: list[int] | None = None
+        if columns and self.schema is not None:
+            self.sent_schema, self._picked = columns.pick(self.schema)
+            if self.keep:
+                check_filters(self.keep, self.schema.names)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return (sent for sent, _ in self.pieces())
+
+    def pieces(self) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
+        """Each batch to send, and the same rows with all of their columns."""
         # The source goes with the iterator, so that dropping that stops a source that is another call.
         batches, self._batches = self._batches, iter(())
         for batch in batches:
             if batch.schema != self.schema:
                 raise ValueError(f"the input's schema changed from\n{self.schema}\nto\n{batch.schema}")
             self.rows += batch.num_rows
-            yield from _cut(batch)
+            sent, start = batch, 0
+            if self._picked is not None and batch.num_columns:
+                sent = pa.record_batch([batch.column(at) for at in self._picked], schema=self.sent_schema)
+            for piece in _cut(sent):
+                yield piece, batch.slice(start, piece.num_rows)
+                start += piece.num_rows
         if self._had_rows and not self.rows:
             raise ValueError(
                 "the partition had rows in an earlier run, and has none now: its source is used up"
@@ -80,6 +100,26 @@ def holds_its_rows(partition: Partition) -> bool:
         _is_from(partition, *each) for each in product(["pandas", "polars"], ["DataFrame", "Series"])
     )
     return is_frame or isinstance(partition, pa.Table | pa.RecordBatch | list | tuple)
+
+
+def count_rows(partition: Any) -> int | None:
+    """The number of rows, if it is known without reading them."""
+    if isinstance(partition, list | tuple):
+        are_batches = all(isinstance(each, pa.RecordBatch) for each in partition)
+        return sum(map(len, partition)) if are_batches else None
+    return len(partition) if holds_its_rows(partition) else None
+
+
+def narrowed(data: Any, columns: Columns | None) -> Any:
+    """Drops a pandas frame's unused columns, which would take time to convert and may have no Arrow type."""
+    if columns is None or not _is_from(data, "pandas", "DataFrame"):
+        return data
+    # pyarrow has its own names for labels of several levels.
+    if data.columns.nlevels > 1:
+        return data
+    names = [name.decode() if isinstance(name, bytes) else str(name) for name in data.columns]
+    needed = columns.needed(names)
+    return data if len(needed) == len(names) else data.iloc[:, needed]
 
 
 def rereadable(partition: Partition) -> Callable[[], Data] | None:
@@ -157,28 +197,10 @@ def _cut(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 
 def _compact(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Copies views, which Polars has for text. A slice of them would be sent with all its parent's bytes."""
-    plain = [_without_views(field.type) for field in batch.schema]
+    plain = [without_views(field.type) for field in batch.schema]
     if plain == batch.schema.types:
         return batch
     columns = [
-        column if column.type == kind else pa.concat_arrays([column]).cast(kind).cast(column.type)
-        for column, kind in zip(batch.columns, plain, strict=True)
+        with_views(cast(column, kind), column.type) for column, kind in zip(batch.columns, plain, strict=True)
     ]
     return pa.record_batch(columns, schema=batch.schema)
-
-
-def _without_views(kind: Any) -> Any:
-    def inside(field: Any) -> Any:
-        return field.with_type(_without_views(field.type))
-
-    if pa.types.is_struct(kind):
-        return pa.struct([inside(field) for field in kind])
-    if pa.types.is_list(kind):
-        return pa.list_(inside(kind.value_field))
-    if pa.types.is_large_list(kind):
-        return pa.large_list(inside(kind.value_field))
-    if pa.types.is_fixed_size_list(kind):
-        return pa.list_(inside(kind.value_field), kind.list_size)
-    if pa.types.is_string_view(kind):
-        return pa.large_string()
-    return pa.large_binary() if pa.types.is_binary_view(kind) else kind

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 import threading
 import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+
+from ._export import pandas_frame, polars_frame
+from ._progress import showing
 
 if TYPE_CHECKING:
     from ._stream import Stream
@@ -22,8 +26,9 @@ class Reader:
     It can be read once, by one consumer. Closing or dropping it stops the work behind it.
     """
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, progress: bool | None = False) -> None:
         self._stream = stream
+        self._progress = progress
         self._consumer: object = None
         self._claiming = threading.Lock()
         self._stop = weakref.finalize(self, stream.close)
@@ -59,10 +64,20 @@ class Reader:
     def read_all(self) -> pa.Table:
         """Waits for the batches that have not been read yet."""
         try:
-            return pa.Table.from_batches(list(self), self._schema)
+            with showing([self._stream.tally], self._progress):
+                return pa.Table.from_batches(list(self), self._schema)
         except BaseException:
             self.close()
             raise
+
+    def to_pandas(self) -> Any:
+        """`read_all`, as a pandas frame. Its columns have Arrow dtypes, so no value changes."""
+        # The import comes first, so that the output is still there if it fails.
+        return pandas_frame(importlib.import_module("pandas"), self.read_all())
+
+    def to_polars(self) -> Any:
+        """`read_all`, as a Polars frame. A column that Polars cannot hold unchanged raises `ValueError`."""
+        return polars_frame(importlib.import_module("polars"), self.read_all())
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Hands the batches to another library."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
+from ._columns import Columns, Keep
 from ._filters import Filters, encode_filters
+from ._functions import Function
 from ._spent import list_whole
 from ._values import encode_values
 
@@ -31,8 +33,12 @@ class Secret:
 
 
 class Options(TypedDict, total=False):
-    """The keywords that every kind of call takes."""
+    """The keywords that every kind of call takes. A scan has no input, and refuses `inputs` and `keep`."""
 
+    inputs: str | Sequence[str] | None
+    """The input columns to pass, in the order of the parameters. Those of `group_by` go along."""
+    keep: bool
+    """Puts the input's columns before those of each output row of a scalar or a row transform."""
     columns: str | Sequence[str] | None
     """The output columns to keep."""
     filters: Filters | None
@@ -65,8 +71,15 @@ class Request:
         kept, self.group_by = _names(columns), _names(options.get("group_by"))
         if columns is not None and not kept:
             raise ValueError("`columns` is empty; leave it out to keep them all")
+        self.inputs, self.keep = _names(options.get("inputs")), options.get("keep", False)
+        if options.get("inputs") is not None and not self.inputs:
+            raise ValueError("`inputs` is empty; leave it out to pass every column")
+        if not all(isinstance(name, str) for name in self.inputs):
+            raise TypeError("`inputs` is a column's name, or a list of names")
+        if not isinstance(self.keep, bool):
+            raise TypeError("`keep` is True or False; to keep only some columns, name them in `columns` too")
         self.secrets = encode_secrets(options.get("secrets"))
-        self.call = {
+        self.call: dict[str, Any] = {
             "function": function,
             "arrow_arguments": encode_values("argument", _named(arguments)),
             "arrow_settings": encode_values("setting", (options.get("settings") or {}).items()),
@@ -82,6 +95,32 @@ class Request:
             if not 0 < deadline < math.inf:
                 raise ValueError("`deadline` is a number of seconds above zero")
             self.call["deadline"] = deadline
+        self._filtered = _filtered(filters or [])
+
+    def bind(self, overloads: Sequence[Function]) -> Columns | None:
+        """What the client does with the columns, if anything. With `keep`, it changes the call to suit."""
+        keep = None
+        if self.keep:
+            kinds = sorted({overload.kind for overload in overloads})
+            if kinds not in (["scalar"], ["row transform"]):
+                raise ValueError(
+                    "`keep` needs a scalar or a row transform, whose rows each come from one input row; "
+                    f"the kind of {self.call['function']!r} is {' or '.join(kinds)}"
+                )
+            keep = Keep(
+                has_parents=kinds == ["row transform"],
+                shows_parents=self.call["parent_row"],
+                columns=self.call["columns"],
+                filtered=self._filtered,
+            )
+            # The names in `columns` may be the input's too, so the client picks them.
+            self.call.update(columns=[], parent_row=keep.has_parents or keep.shows_parents)
+        return Columns(inputs=self.inputs, group_by=self.group_by, keep=keep) if self.inputs or keep else None
+
+
+def _filtered(filters: Sequence[Any]) -> list[str]:
+    """The columns of filters that are known to be well formed."""
+    return [name for each in filters for name in ([each[0]] if isinstance(each[0], str) else _filtered(each))]
 
 
 def _named(arguments: Arguments) -> list[tuple[str, object]]:

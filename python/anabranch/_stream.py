@@ -12,17 +12,21 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pyarrow import flight
 
+from ._beside import Beside
 from ._errors import Error, translated
 from ._input import Input
+from ._progress import Tally
 
 _READ_AHEAD = 2
+# The server holds back a sender by the bytes that it gets, which say nothing of the columns that are kept.
+_KEPT_BYTES, _KEPT_BATCHES = 32 << 20, 4
 _LEVELS = {"error": logging.ERROR, "warn": logging.WARNING, "info": logging.INFO}
 _log = logging.getLogger("anabranch")
 _threads: dict[threading.Thread, Stream] = {}
@@ -31,7 +35,8 @@ _threads: dict[threading.Thread, Stream] = {}
 class Stream:
     """What the threads share. It never refers to its `Reader`, so that one can be dropped."""
 
-    def __init__(self) -> None:
+    def __init__(self, tally: Tally) -> None:
+        self.tally = tally
         self._changed = threading.Condition()
         self._schema: pa.Schema | None = None
         self._batches: deque[pa.RecordBatch] = deque()
@@ -55,36 +60,63 @@ class Stream:
         thread.start()
 
     def receive(
-        self, replies: flight.FlightStreamReader, on_reply: Callable[[Any], None] = lambda _: None
+        self,
+        replies: flight.FlightStreamReader,
+        on_schema: Callable[[pa.Schema], pa.Schema] = lambda schema: schema,
+        on_reply: Callable[[Any, Any], Iterable[pa.RecordBatch | None]] = lambda _, batch: [batch],
     ) -> None:
+        """The two callbacks turn the server's schema and batches into the caller's."""
         with self._changed:
             self._replies = replies
             if self._error is not None:
                 replies.cancel()
         try:
             schema = replies.schema
+            with self._failing():
+                schema = on_schema(schema)
             with self._changed:
                 self._schema = schema
                 self._changed.notify_all()
             for chunk in replies:
                 reply = json.loads(chunk.app_metadata.to_pybytes()) if chunk.app_metadata else {}
-                on_reply(reply)
                 for line in reply.get("logs", []):
                     _log.log(_LEVELS.get(line["level"], logging.DEBUG), "%r", line["message"])
-                if chunk.data is not None and chunk.data.num_rows:
-                    self._put(chunk.data)
+                with self._failing():
+                    for batch in on_reply(reply, chunk.data):
+                        if batch is not None and batch.num_rows and not self._put(batch):
+                            break
         finally:
             # A reader that is kept must not keep the connection.
             with self._changed:
                 replies.cancel()
                 self._replies = None
 
-    def _put(self, batch: pa.RecordBatch) -> None:
+    @contextmanager
+    def _failing(self) -> Iterator[None]:
+        """Records an error before the cancel that follows it, which the sender would report in its place."""
+        try:
+            yield
+        except Exception as error:
+            self._fail(error)
+            raise
+
+    def wait_until(self, is_ready: Callable[[], bool]) -> None:
+        """Waits for something that `wake` or the schema's arrival announces, or for a failure."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._error is not None or is_ready())
+
+    def wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+    def _put(self, batch: pa.RecordBatch) -> bool:
         with self._changed:
             self._changed.wait_for(lambda: self._error is not None or len(self._batches) < _READ_AHEAD)
             if self._error is None:
                 self._batches.append(batch)
+                self.tally.given += batch.num_rows
                 self._changed.notify_all()
+            return self._error is None
 
     def complete(self) -> None:
         with self._changed:
@@ -132,6 +164,14 @@ class Stream:
         self._changed.wait()
 
 
+class _Sent(NamedTuple):
+    """A batch that waits for its answer."""
+
+    rows: int
+    kept: pa.RecordBatch | None
+    kept_bytes: int
+
+
 class Exchange:
     """A call with input, which is ended by `end` and in no other way."""
 
@@ -142,16 +182,19 @@ class Exchange:
         self._is_closed = False
         self._has_ended = False
         self._awaits_commit = commits
-        self._sent = 0
-        self._answered = 0
+        self._unanswered: deque[_Sent] = deque()
+        self._answered_rows = 0
+        # Each thread adds to one of these.
+        self._bytes_kept = self._bytes_freed = 0
+        self._beside: Beside | None = None
 
     def run(self, writer: flight.FlightStreamWriter, replies: flight.FlightStreamReader) -> None:
         """Receives on this thread, and sends on another."""
         try:
             self._stream.start(lambda: self._send(writer))
-            self._stream.receive(replies, self._count)
+            self._stream.receive(replies, self._on_schema, self._on_reply)
             # When a write fails, pyarrow throws unread replies away, and the stream may still end well.
-            if not self._has_ended or self._answered != self._sent or self._awaits_commit:
+            if not self._has_ended or self._unanswered or self._awaits_commit:
                 raise Error("bad_reply", "the call ended before all of its input was answered")
         finally:
             replies.cancel()
@@ -159,17 +202,50 @@ class Exchange:
                 self._is_closed = True
                 writer.close()
 
-    def _count(self, reply: Any) -> None:
-        if reply.get("committed"):
-            self._awaits_commit = False
-        elif not reply.get("more") and not reply.get("final"):
-            self._answered += 1
+    def _on_schema(self, schema: pa.Schema) -> pa.Schema:
+        if self._source.keep is None or self._source.schema is None:
+            return schema
+        self._beside = Beside(self._source.keep, self._source.schema, schema)
+        return self._beside.schema
+
+    def _on_reply(self, reply: Any, batch: pa.RecordBatch | None) -> Iterator[pa.RecordBatch | None]:
+        if reply.get("committed") or reply.get("final"):
+            self._awaits_commit &= not reply.get("committed")
+            if self._beside and batch is not None and batch.num_rows:
+                raise Error("bad_reply", "the function gave rows that come from no input row")
+            yield batch
+            return
+        if not self._unanswered:
+            raise Error("bad_reply", "the server answered a batch that was not sent")
+        sent = self._unanswered[0]
+        if self._beside and sent.kept is not None and batch is not None:
+            yield from self._beside.join(sent.kept, self._answered_rows, batch)
+        else:
+            yield batch
+        if not reply.get("more"):
+            self._unanswered.popleft()
+            self._answered_rows += sent.rows
+            self._stream.tally.answered = self._answered_rows
+            if self._beside:
+                self._bytes_freed += sent.kept_bytes
+                self._stream.wake()
+
+    def _has_room(self) -> bool:
+        """Nothing is sent before the join is known to work, because a function may have effects."""
+        is_light = self._bytes_kept - self._bytes_freed < _KEPT_BYTES
+        return self._beside is not None and (is_light or len(self._unanswered) < _KEPT_BATCHES)
 
     def _send(self, writer: flight.FlightStreamWriter) -> None:
-        if self._source.schema is not None and not self._write(writer.begin, self._source.schema):
+        schema = self._source.sent_schema
+        if schema is not None and not self._write(writer.begin, schema):
             return
-        for batch in self._source:
-            self._sent += 1
+        for batch, whole in self._source.pieces():
+            sent = _Sent(batch.num_rows, None, 0)
+            if self._source.keep:
+                self._stream.wait_until(self._has_room)
+                sent = _Sent(batch.num_rows, whole, whole.get_total_buffer_size())
+                self._bytes_kept += sent.kept_bytes
+            self._unanswered.append(sent)
             if not self._write(writer.write_batch, batch):
                 return
         self._has_ended = True

@@ -12,6 +12,7 @@ from dask.base import compute
 from dask.delayed import delayed
 
 from ._client import Client
+from ._columns import Columns
 from ._execution import Execution, join_outputs
 from ._frames import conform, frame_schema
 from ._input import Input
@@ -42,12 +43,11 @@ def map(
     if any(overload.has_finalize for overload in overloads):
         raise ValueError(f"{function!r} has a finalize, which must see all the partitions; use reduce()")
     request = Request(function, arguments, options)
-    places = client._places(function, request)
-    frame = _as_frame(frame)
+    places, columns = client._bind(function, request)
+    frame, schema = _narrowed(_as_frame(frame), types or {}, columns)
     keeps_index = all(overload.kind == "scalar" for overload in overloads)
-    schema = frame_schema(frame._meta, types or {})
     places.check(schema)
-    mapper = _Mapper(client, request, schema, keeps_index)
+    mapper = _Mapper(client, request, schema, keeps_index, columns)
     mapped = frame.map_partitions(mapper, meta=mapper(frame._meta), enforce_metadata=False)
     return mapped if keeps_index else mapped.clear_divisions()
 
@@ -67,12 +67,13 @@ def reduce(
     """
     if not any(overload.has_finalize for overload in client.functions(function)):
         raise ValueError(f"{function!r} has no finalize, so there is nothing to reduce; use map()")
-    frame = _as_frame(frame)
-    schema = frame_schema(frame._meta, types or {})
+    request = Request(function, arguments, options)
+    places, columns = client._bind(function, request)
+    frame, schema = _narrowed(_as_frame(frame), types or {}, columns)
     partitions = frame.to_delayed()
-    with client.open(function, arguments, **options) as execution:
+    with client._open(request, places, columns) as execution:
         # A worker's warning would not reach the caller.
-        execution._places.check(schema)
+        places.check(schema)
         run = delayed(_run_partition, pure=False)
         outputs = compute(*(run(execution, schema, *each) for each in enumerate(partitions)))
         return join_outputs([*outputs, execution.finalize(len(partitions))])
@@ -84,12 +85,28 @@ def _as_frame(frame: Any) -> Any:
     return frame.to_frame() if isinstance(frame, dd.Series) else frame
 
 
+def _narrowed(frame: Any, types: Mapping[str, pa.DataType], columns: Columns | None) -> tuple[Any, pa.Schema]:
+    """The frame without the columns that the call does not use, which Dask then need not read."""
+    names = [str(name) for name in frame.columns]
+    if columns and len(needed := columns.needed(names)) < len(names):
+        unused = set(names) - {names[at] for at in needed}
+        frame = frame[[frame.columns[at] for at in needed]]
+        types = {name: kind for name, kind in types.items() if name not in unused}
+    return frame, frame_schema(frame._meta, types)
+
+
 def _run_partition(execution: Execution, schema: pa.Schema, number: int, partition: Any) -> pa.Table:
     return execution.run(number, conform(partition, schema))
 
 
 class _Mapper:
-    def __init__(self, client: Client, request: Request, schema: pa.Schema, keeps_index: bool) -> None:
+    # One that an earlier version pickled lacks this.
+    _columns: Columns | None = None
+
+    def __init__(
+        self, client: Client, request: Request, schema: pa.Schema, keeps_index: bool, columns: Columns | None
+    ) -> None:
+        self._columns = columns
         self._connection = client._connection
         self._request = request
         self._schema = schema
@@ -97,7 +114,9 @@ class _Mapper:
 
     def __call__(self, partition: Any) -> Any:
         table, call = conform(partition, self._schema), {"call": self._request.call}
-        output = self._connection.retrying(lambda: self._connection.exchange(call, Input(table)).read_all())
+        output = self._connection.retrying(
+            lambda: self._connection.exchange(call, Input(table, columns=self._columns)).read_all()
+        )
         # With NumPy's dtypes, a partition's integers would become floats at their first NULL.
         frame = output.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
         return frame.set_axis(partition.index) if self._keeps_index else frame
