@@ -1,13 +1,16 @@
-"""The Python client of Anabranch. Start with `connect`; `anabranch.dask` has the calls for Dask."""
+"""Anabranch for Python. `connect` calls a server, decorators declare functions, and `start` serves them."""
 
+from ._authoring.decorators import aggregate, buffering, row_transform, scalar, table, table_in_out
+from ._authoring.parameters import SecretType, Setting
 from ._client import Client, connect
-from ._errors import Error, UnavailableError
+from ._errors import Error, TransientError, UnavailableError
 from ._execution import Execution
 from ._filters import Filters
 from ._functions import Function, Parameter
 from ._input import Data, Partition
 from ._reader import Reader
 from ._request import Arguments, Options, Secret
+from ._server import Server, start
 
 __all__ = [
     "Arguments",
@@ -22,6 +25,17 @@ __all__ = [
     "Partition",
     "Reader",
     "Secret",
+    "SecretType",
+    "Server",
+    "Setting",
+    "TransientError",
     "UnavailableError",
+    "aggregate",
+    "buffering",
     "connect",
+    "row_transform",
+    "scalar",
+    "start",
+    "table",
+    "table_in_out",
 ]

@@ -33,6 +33,12 @@ class UnavailableError(Error):
     __module__ = "anabranch"
 
 
+class TransientError(Exception):
+    """What a function raises if another try may succeed. Its state is put back, and it is called again."""
+
+    __module__ = "anabranch"
+
+
 # What pyarrow puts around the message of a status.
 _PREFIX = re.compile(r"\A(?:(?:Flight|gRPC) [^:]*with message: |Flight RPC failed with message: )")
 _SUFFIX = re.compile(r"\. (?:gRPC client debug context|Client context|Detail): .*", re.DOTALL)

@@ -74,7 +74,7 @@ class Input:
             sent, start = batch, 0
             if self._picked is not None and batch.num_columns:
                 sent = pa.record_batch([batch.column(at) for at in self._picked], schema=self.sent_schema)
-            for piece in _cut(sent):
+            for piece in cut(sent):
                 yield piece, batch.slice(start, piece.num_rows)
                 start += piece.num_rows
         if self._had_rows and not self.rows:
@@ -184,7 +184,7 @@ def _checked(batch: object) -> pa.RecordBatch:
     return batch
 
 
-def _cut(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+def cut(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     pieces = min(pa.ipc.get_record_batch_size(batch) // _BATCH_BYTES, batch.num_rows)
     if pieces < 2:
         yield _compact(batch) if pieces else batch
@@ -192,7 +192,7 @@ def _cut(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     rows = -(-batch.num_rows // pieces)
     for start in range(0, batch.num_rows, rows):
         # The bytes may be spread unevenly over the rows.
-        yield from _cut(_compact(batch.slice(start, rows)))
+        yield from cut(_compact(batch.slice(start, rows)))
 
 
 def _compact(batch: pa.RecordBatch) -> pa.RecordBatch:

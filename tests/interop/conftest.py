@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,15 @@ for variable in [name for name in os.environ if name.startswith(("ANABRANCH_", "
     del os.environ[variable]
 # No S3 client here may ask a cloud's metadata address for keys.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Workers import the package from the checkout, and `anabranch.start` runs the server that is under test.
+os.environ["PYTHONPATH"] = str(Path(__file__).parents[2] / "python")
+os.environ["ANABRANCH_BINARY"] = str(BINARY)
+
+
+def python_flags(*names):
+    """The flags that add these files of `udfs`."""
+    files = [f"--python={Path(__file__).parent}/udfs/{name}.py" for name in names]
+    return [*files, f"--python-interpreter={sys.executable}"]
 
 
 class Server:

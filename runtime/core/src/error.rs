@@ -194,7 +194,8 @@ impl Error {
         self.0.restartable
     }
 
-    pub(crate) fn restartable(mut self, restartable: bool) -> Self {
+    /// Says whether the runtime restores the state and calls again, as it does after a [transient](Self::transient) error.
+    pub fn restartable(mut self, restartable: bool) -> Self {
         Arc::make_mut(&mut self.0).restartable = restartable;
         self
     }

@@ -78,15 +78,17 @@ pub use anabranch_macros::Args;
 pub use anabranch_store::ExecutionId;
 pub use args::{Any, Args, Column, ColumnType, Constant, Param, Value, Varargs};
 pub use arrow;
+pub use bytes;
 pub use call::{At, Call, CopyFile, OrderBy, Paging, Sample, Secret, SecretKey, SecretLookup, SecretType};
 pub use coordinator::{Status, SubstreamStatus};
 pub use describe::Description;
 pub use error::{Error, ErrorKind, Result};
 pub use execution::Execution;
 pub use function::{
-    Aggregate, Batches, Bind, Buffering, CacheControl, CacheScope, Cardinality, Context, Example, Function,
-    Groups, Keyed, Kind, Level, Log, Metadata, Monotonicity, Output, RowFn, RowTransform, ScalarFunction,
-    Spool, Stability, State, States, TableFunction, TableInOut, Validators,
+    Aggregate, Arguments, Batches, Bind, Buffering, CacheControl, CacheScope, Cardinality, Context,
+    Declaration, Dynamic, Example, Function, Groups, Keyed, Kind, Level, Log, Metadata, Monotonicity, Output,
+    RowFn, RowTransform, ScalarFunction, Spool, Stability, State, States, Step, TableFunction, TableInOut,
+    Validators,
 };
 pub use futures;
 pub use handler::Reply;

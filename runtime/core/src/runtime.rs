@@ -217,7 +217,9 @@ impl RuntimeBuilder {
         Self { handler_threads: Some(most), ..self }
     }
 
-    pub(crate) fn rehearsing_restarts(self, rehearses_restarts: bool) -> Self {
+    /// Makes each handler call, undoes it and makes it again, for a check.
+    #[doc(hidden)]
+    pub fn rehearsing_restarts(self, rehearses_restarts: bool) -> Self {
         Self { rehearses_restarts, ..self }
     }
 

@@ -10,6 +10,7 @@
 //! | `functions` | `anabranch::functions`: the built-in functions |
 //! | `cli` | `anabranch::main` and `anabranch::Cli`: the whole command line, for your own binary |
 //! | `postgres` | `anabranch::PostgresStore`: the store that replicas share |
+//! | `python` | `anabranch::python`: functions in Python, in a pool of worker processes |
 //! | `s3` | `s3://` URLs, for the data directory and for the files of `run` |
 //! | `mimalloc` | The allocator of the `anabranch` binary. The library never sets one |
 //! | `otlp` | `--otlp-endpoint`: the command line exports its spans |
@@ -20,7 +21,7 @@
 //!
 //! What these pages show keeps working in later releases. Hidden items, the crates behind this one and the methods of
 //! [`Store`] may change in any. Name the crates in our signatures through their re-exports, so that the versions
-//! always match: [`arrow`], [`futures`], `flight::tonic` and `vgi::axum`.
+//! always match: [`arrow`], [`bytes`], [`futures`], `flight::tonic` and `vgi::axum`.
 
 #[cfg(feature = "cli")]
 mod cli;
@@ -34,6 +35,9 @@ pub use anabranch_flight as flight;
 #[cfg(feature = "functions")]
 #[doc(inline)]
 pub use anabranch_functions as functions;
+#[cfg(feature = "python")]
+#[doc(inline)]
+pub use anabranch_python as python;
 #[doc(hidden)]
 pub use anabranch_store as store; // For the fault harness and the benchmarks.
 #[cfg(feature = "postgres")]

@@ -34,6 +34,7 @@ pub struct FanOut<'a> {
     /// Whether faults may be happening. Without them, no request may fail.
     stormy: Cell<bool>,
     is_short_of_memory: bool,
+    has_workers: bool,
     ledger: RefCell<Ledger>,
     rng: RefCell<Rng>,
     clients: &'a [Client],
@@ -57,6 +58,8 @@ impl<'a> FanOut<'a> {
         tally: &'a Tally,
     ) -> Self {
         let (function, sources): (_, &[_]) = match rng.u8(..6) {
+            // A function in Python has no spool.
+            0 | 1 | 4 if options.python.is_some() => (BUFFERING, &[Source::State]),
             0 | 1 => (BUFFERING, &[Source::State, Source::Spool]),
             2 | 3 => (TABLE_IN_OUT, &[Source::State]),
             4 => (KEYED, &[Source::Spool]),
@@ -73,6 +76,7 @@ impl<'a> FanOut<'a> {
             id,
             stormy,
             is_short_of_memory,
+            has_workers: options.python.is_some(),
             ledger,
             rng: rng.into(),
             clients,
@@ -257,8 +261,11 @@ impl<'a> FanOut<'a> {
             return if self.stormy.get() { Ok(None) } else { Err(error.into()) };
         }
         ensure!(self.stormy.get(), "no recovery: the faults have stopped, but {error}");
+        let explained: &[_] =
+            if self.has_workers { &["worker_died", "deadline_exceeded"] } else { &["handler_panicked"] };
         if error.kind() != ErrorKind::Unavailable
-            && !["handler_panicked", "store_full"].contains(&error.reason())
+            && error.reason() != "store_full"
+            && !explained.contains(&error.reason())
         {
             bail!("unexplained error: {error}");
         }

@@ -12,6 +12,7 @@ mod server;
 mod tally;
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
@@ -60,6 +61,9 @@ struct Options {
     /// Each server's memory budget, in MiB. With 8, groups and sorts spill, and some calls are refused
     #[arg(long, default_value_t = 4096)]
     memory_mib: usize,
+    /// Runs functions in Python with this interpreter, whose workers also crash, loop for ever and are killed
+    #[arg(long, value_name = "INTERPRETER")]
+    python: Option<PathBuf>,
     /// Breaks the commit rule on purpose, so that the run must fail
     #[arg(long)]
     sabotage: Option<Sabotage>,

@@ -1,13 +1,15 @@
 //! A server process behind its proxy, as the harness controls it.
 
-use std::env;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use fastrand::Rng;
+use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::{mpsc, watch};
@@ -31,6 +33,9 @@ struct Launcher {
     store: String,
     sabotage: Option<Sabotage>,
     memory_budget: usize,
+    python: Option<PathBuf>,
+    /// Where functions in Python learn of a storm, and list their faults.
+    weather: TempDir,
     route: watch::Sender<Route>,
     rng: Rng,
     tally: Tally,
@@ -49,7 +54,9 @@ impl Replica {
         let route = watch::Sender::default();
         let proxy = Proxy::start(route.subscribe(), rng.fork(), tally.clone()).await?;
         let (sabotage, memory_budget) = (options.sabotage, options.memory_mib << 20);
-        let mut launcher = Launcher { store: store.into(), sabotage, memory_budget, route, rng, tally };
+        let (python, weather) = (options.python.clone(), TempDir::new()?);
+        let mut launcher =
+            Launcher { store: store.into(), sabotage, memory_budget, python, weather, route, rng, tally };
         let mut process = launcher.launch()?;
         process.answer().await?;
         Ok(Self { launcher, process, proxy })
@@ -62,6 +69,14 @@ impl Replica {
     /// Starts or stops the faults of the server and of the proxy.
     pub async fn set_stormy(&mut self, stormy: bool) -> Result<()> {
         self.launcher.route.send_modify(|route| route.stormy = stormy);
+        let Launcher { weather, tally, .. } = &self.launcher;
+        let (flag, faults) = (weather.path().join("stormy"), weather.path().join("faults"));
+        if stormy {
+            fs::write(&faults, "").and(fs::write(flag, ""))?;
+        } else {
+            fs::remove_file(flag)?;
+            fs::read_to_string(faults)?.lines().for_each(|fault| tally.count(&format!("fault: {fault}")));
+        }
         self.process.order(Order::Stormy(stormy)).await
     }
 
@@ -104,6 +119,9 @@ impl Launcher {
         let mut command = Command::new(env::current_exe()?);
         command.args(["serve", "--seed", &self.rng.u64(..).to_string(), "--store"]).arg(&self.store);
         command.args(["--memory-budget", &self.memory_budget.to_string()]);
+        if let Some(interpreter) = &self.python {
+            command.arg("--python").arg(interpreter).env("FAULTS_WEATHER", self.weather.path());
+        }
         if let Some(sabotage) = self.sabotage.and_then(|sabotage| sabotage.to_possible_value()) {
             command.args(["--sabotage", sabotage.get_name()]);
         }

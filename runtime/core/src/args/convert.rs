@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use anabranch_values::{Extension, cast_exactly, cast_strictly};
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, new_null_array};
+use anabranch_values::{Extension, cast_exactly, cast_strictly, children, values_of};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Field, Float64Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, TimeUnit};
 
 use super::value::Value;
 use crate::{Error, Result};
@@ -69,7 +69,28 @@ fn type_fit(from: &DataType, to: &DataType) -> Option<Fit> {
             Some(Fit::Family)
         }
         (Null, _) | (Integer, Float | Decimal) => Some(Fit::Converted),
-        _ => None,
+        _ => is_respelled(values_of(from), to).then_some(Fit::Family),
+    }
+}
+
+/// Whether a nested or temporal type differs from another only in units, layout, and what its own values may.
+fn is_respelled(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    let (given, wanted) = (children(from), children(to));
+    let fits = |(given, wanted): (&FieldRef, &FieldRef)| field_fit(given, wanted.data_type()).is_some();
+    match (from, to) {
+        (Timestamp(_, given), Timestamp(_, wanted)) => given.is_some() == wanted.is_some(),
+        (Date32 | Date64, Date32 | Date64) | (Duration(_), Duration(_)) => true,
+        (Time32(_) | Time64(_), Time32(_) | Time64(_)) => true,
+        (Struct(given), Struct(wanted)) => {
+            let named =
+                |wanted: &FieldRef| given.find(wanted.name()).is_some_and(|(_, given)| fits((given, wanted)));
+            given.len() == wanted.len() && wanted.iter().all(named)
+        }
+        (Map(..), Map(..)) => {
+            children(given[0].data_type()).into_iter().zip(children(wanted[0].data_type())).all(fits)
+        }
+        _ => family(from) == Family::List && family(to) == Family::List && fits((given[0], wanted[0])),
     }
 }
 
@@ -96,7 +117,68 @@ pub(crate) fn column(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         return Ok(new_null_array(to, array.len()));
     }
     let rounded = || Error::invalid(format!("a value of type {from} cannot be held exactly as {to}"));
-    cast_exactly(array, to).map_err(Error::invalid)?.ok_or_else(rounded)
+    match to {
+        DataType::Struct(fields) => {
+            let given = array.as_struct_opt().ok_or_else(rounded)?;
+            let field = |field: &FieldRef| {
+                column(given.column_by_name(field.name()).ok_or_else(rounded)?, field.data_type())
+            };
+            let columns = fields.iter().map(field).collect::<Result<_>>()?;
+            let structs = StructArray::try_new_with_length(
+                fields.clone(),
+                columns,
+                given.nulls().cloned(),
+                given.len(),
+            );
+            Ok(Arc::new(structs.map_err(Error::invalid)?))
+        }
+        DataType::Map(entry, is_sorted) => {
+            let (given, DataType::Struct(pair)) =
+                (array.as_map_opt().ok_or_else(rounded)?, entry.data_type())
+            else {
+                return Err(rounded());
+            };
+            let sides = given
+                .entries()
+                .columns()
+                .iter()
+                .zip(pair)
+                .map(|(side, field)| column(side, field.data_type()));
+            let entries = StructArray::try_new(pair.clone(), sides.collect::<Result<_>>()?, None)
+                .map_err(Error::invalid)?;
+            Ok(Arc::new(MapArray::try_new(
+                entry.clone(),
+                given.offsets().clone(),
+                entries,
+                given.nulls().cloned(),
+                *is_sorted,
+            )?))
+        }
+        _ if to.is_nested() => lists(array, to, column),
+        _ if from.is_temporal() => {
+            let converted = cast(array, to)?;
+            if cast(&converted, from)? == array.clone() { Ok(converted) } else { Err(rounded()) }
+        }
+        _ => cast_exactly(array, to).map_err(Error::invalid)?.ok_or_else(rounded),
+    }
+}
+
+/// Converts lists of any layout to another, and their items with `items`.
+fn lists(
+    array: &ArrayRef,
+    to: &DataType,
+    items: fn(&ArrayRef, &DataType) -> Result<ArrayRef>,
+) -> Result<ArrayRef> {
+    let ([given], [wanted]) = (&children(array.data_type())[..], &children(to)[..]) else {
+        return Err(Error::invalid(format!("expected {to}, but got {}", array.data_type())));
+    };
+    let lists = cast(array, &DataType::List(FieldRef::clone(given)))?;
+    let lists = lists.as_list::<i32>();
+    let (first, last) = (lists.value_offsets()[0] as usize, lists.value_offsets()[lists.len()] as usize);
+    let items = items(&lists.values().slice(first, last - first), wanted.data_type())?;
+    let offsets = OffsetBuffer::from_lengths(lists.offsets().lengths());
+    let lists = ListArray::try_new(FieldRef::clone(wanted), offsets, items, lists.nulls().cloned());
+    cast(&(Arc::new(lists.map_err(Error::invalid)?) as ArrayRef), to)
 }
 
 /// Converts a constant, or says why it cannot be done exactly.
@@ -117,20 +199,11 @@ fn constants(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             return Err(Error::invalid("a float this large is not an exact integer; send it as text"));
         }
     }
-    match (from, to) {
-        (
-            DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _),
-            DataType::List(wanted),
-        ) => {
-            let lists = cast(array, &DataType::List(item.clone()))?;
-            let lists = lists.as_list::<i32>();
-            let (first, last) = (lists.value_offsets()[0], lists.value_offsets()[lists.len()]);
-            let items = constants(
-                &lists.values().slice(first as usize, (last - first) as usize),
-                wanted.data_type(),
-            )?;
-            let offsets = OffsetBuffer::from_lengths(lists.offsets().lengths());
-            Ok(Arc::new(ListArray::try_new(wanted.clone(), offsets, items, lists.nulls().cloned())?))
+    match (family(from), to) {
+        (Family::List, _) if from.is_nested() => lists(array, to, constants),
+        // Arrow would cut a time of day off.
+        (Family::Text, DataType::Date32) => {
+            column(&cast(array, &DataType::Timestamp(TimeUnit::Microsecond, None))?, to)
         }
         _ => column(array, to),
     }

@@ -13,7 +13,7 @@ use super::{Value, convert};
 use crate::error::list;
 use crate::{Error, Result};
 
-/// One parameter of a function, as `#[derive(Args)]` declared it.
+/// One parameter of a function. `#[derive(Args)]` makes them, and a [`Declaration`](crate::Declaration) takes them.
 #[derive(Clone, Debug, Default)]
 pub struct Param {
     name: String,
@@ -125,16 +125,24 @@ impl Param {
         format!("{} `{}`", if self.setting { "setting" } else { "argument" }, self.name)
     }
 
-    pub(crate) fn column(name: &str, data_type: Option<DataType>) -> Self {
+    /// An input column, of a type or of any.
+    pub fn column(name: &str, data_type: Option<DataType>) -> Self {
         Self { name: name.to_owned(), data_type, column: true, ..Self::default() }
     }
 
-    pub(crate) fn constant(name: &str, data_type: Option<DataType>, nullable: bool) -> Self {
+    /// A positional constant, of a type or of any.
+    pub fn constant(name: &str, data_type: Option<DataType>, nullable: bool) -> Self {
         Self { name: name.to_owned(), data_type, nullable, ..Self::default() }
     }
 
-    pub(crate) fn repeated(self) -> Self {
+    /// Makes it [`Varargs`](crate::Varargs).
+    pub fn repeated(self) -> Self {
         Self { varargs: true, ..self }
+    }
+
+    /// Lets a constant that has a default come by position too, as SQL needs for a scalar or an aggregate.
+    pub fn positional(self) -> Self {
+        Self { named: false, ..self }
     }
 
     /// Checks the declaration itself, at registration.
@@ -224,8 +232,8 @@ pub(crate) fn type_name(storage: &DataType, extension: Option<Extension>) -> Str
     extension.map_or_else(|| storage.to_string(), |extension| format!("{extension} (stored as {storage})"))
 }
 
-/// What `#[arg(...)]` expands to.
-#[doc(hidden)]
+/// What each [`#[arg(...)]`](crate::Args) of the same name expands to.
+#[expect(missing_docs, reason = "the table of `Args` has them all")]
 impl Param {
     pub fn with_doc(self, doc: &str) -> Self {
         Self { doc: doc.to_owned(), ..self }

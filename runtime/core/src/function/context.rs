@@ -78,12 +78,15 @@ pub(crate) struct Scope {
 pub(crate) struct Steering {
     pub(crate) filters: Predicates,
     pub(crate) validators: Option<Arc<Validators>>,
+    /// Whether a [dynamic](crate::Dynamic) handler is to end the call with a snapshot.
+    pub(crate) wants_snapshot: bool,
 }
 
 /// What `bind` sees. Bind may run many times for one execution, and must give the same answer each time.
 pub struct Bind<A> {
     pub(super) args: A,
     pub(super) environment: Arc<Environment>,
+    pub(super) timer: Arc<Timer>,
 }
 
 impl<A> Bind<A> {
@@ -142,6 +145,11 @@ impl<A> Bind<A> {
     /// Tells the caller's planner how many rows to expect.
     pub fn set_cardinality(&mut self, cardinality: Cardinality) {
         self.environment.notes.lock().cardinality = cardinality;
+    }
+
+    /// As [`Context::outside_deadline`].
+    pub fn outside_deadline<F: Future>(&self, wait: F) -> impl Future<Output = F::Output> {
+        self.timer.excuse(wait)
     }
 
     pub(crate) fn group_fields(&self) -> &[FieldRef] {
@@ -229,6 +237,12 @@ impl<A> Context<A> {
     /// When this call will have missed its deadline.
     pub fn deadline(&self) -> Instant {
         self.scope.timer.deadline()
+    }
+
+    /// Awaits what is no work of this call's, such as its turn or a model that is loading. The deadline moves by as
+    /// long as that takes, so it needs a bound of its own. The call keeps its place among `max_workers`.
+    pub fn outside_deadline<F: Future>(&self, wait: F) -> impl Future<Output = F::Output> {
+        self.scope.timer.excuse(wait)
     }
 
     /// Whether this call's outcome is no longer wanted, because its deadline has passed or its caller has gone.

@@ -90,6 +90,8 @@ pub struct Function {
     pub(crate) is_blocking: bool,
     pub(crate) has_endless_pieces: bool,
     pub(crate) restarts: bool,
+    /// Whether its state is elsewhere, so that a snapshot must be asked for with a call.
+    pub(crate) has_remote_state: bool,
     pub(crate) definition: Arc<dyn Definition>,
 }
 
@@ -115,6 +117,7 @@ impl Function {
             is_blocking: false,
             has_endless_pieces: false,
             restarts: true,
+            has_remote_state: false,
             definition: Arc::new(kernel),
         }
     }
@@ -129,7 +132,7 @@ impl Function {
         Self { max_workers: Some(limit), ..self }
     }
 
-    /// Cuts a row transform's input into slices of at most this many rows. The slices run side by side, up to
+    /// Cuts the input of a row transform or a scalar into slices of at most this many rows. They run side by side, up to
     /// `max_workers` or else one for each core, and their output keeps the input's order.
     pub fn with_input_rows_per_call(self, rows: usize) -> Self {
         Self { input_rows_per_call: Some(rows), ..self }

@@ -14,6 +14,7 @@ use super::optional::absent;
 use super::{Commits, Environment, Scope, Steering, state};
 use crate::args::Supplied;
 use crate::error::Phase;
+use crate::scheduler::Timer;
 use crate::{Args, Batches, Bind, Context, Error, Output, Result, State, States};
 
 pub(crate) trait Kernel: Send + Sync + 'static {
@@ -58,6 +59,7 @@ pub(crate) trait Definition: Send + Sync {
         self: Arc<Self>,
         supplied: Vec<Supplied>,
         environment: Arc<Environment>,
+        timer: Arc<Timer>,
     ) -> BoxFuture<'static, Result<(Schema, Box<dyn Bound>)>>;
 
     /// The encoded state of a substream that has seen nothing.
@@ -107,6 +109,8 @@ pub(crate) enum Action {
     Finish(ArrayRef),
     /// Drops an aggregate's groups up to and including this number.
     Forget(i64),
+    /// Nothing but the snapshot that a dynamic handler ends a call with.
+    Snapshot,
 }
 
 impl Action {
@@ -117,6 +121,7 @@ impl Action {
             Self::Next => Phase::Next,
             Self::Cancel => Phase::Cancel,
             Self::Combine(..) => Phase::Combine,
+            Self::Snapshot => Phase::Commit,
             Self::Finish(_) | Self::Forget(_) => Phase::Finalize,
         }
     }
@@ -140,9 +145,10 @@ impl<K: Kernel> Definition for K {
         self: Arc<Self>,
         supplied: Vec<Supplied>,
         environment: Arc<Environment>,
+        timer: Arc<Timer>,
     ) -> BoxFuture<'static, Result<(Schema, Box<dyn Bound>)>> {
         Box::pin(async move {
-            let mut bind = Bind { args: K::Args::read(&supplied)?, environment };
+            let mut bind = Bind { args: K::Args::read(&supplied)?, environment, timer };
             let schema = Kernel::bind(&*self, &mut bind).await?;
             Ok((schema, Box::new(BoundKernel { kernel: self, args: Arc::new(bind.args) }) as _))
         })

@@ -16,14 +16,18 @@ impl Function {
             (self.deadline.is_some_and(|deadline| deadline.is_zero()), "a deadline must be above zero"),
             (self.input_rows_per_call() == Some(0), "input_rows_per_call must be at least 1"),
             (
-                self.input_rows_per_call().is_some() && kind != Kind::RowTransform,
-                "only a row transform can have input_rows_per_call",
+                self.input_rows_per_call().is_some() && !matches!(kind, Kind::RowTransform | Kind::Scalar),
+                "only a row transform or a scalar can have input_rows_per_call",
             ),
             (self.has_endless_pieces && kind != Kind::Table, "only a table function has pieces"),
             (!self.params.iter().all(|param| names.insert(param.name())), "two parameters share a name"),
             (
                 positional.iter().rev().skip(1).any(|param| param.is_varargs()),
                 "varargs must be the last positional parameter",
+            ),
+            (
+                !positional.is_sorted_by_key(|param| param.default_value().is_some()),
+                "positional parameters that have a default must come last",
             ),
             (
                 !kind.takes_columns() && self.params.iter().any(Param::is_column),

@@ -57,6 +57,11 @@ impl<S: State> States<S> {
         Self { unread: commits(), commits, state: PhantomData }
     }
 
+    /// The same states, as a type that is written alike.
+    pub(super) fn read_as<T>(self) -> States<T> {
+        States { commits: self.commits, unread: self.unread, state: PhantomData }
+    }
+
     /// Everything that the substreams [spooled](crate::Spool), in substream order and then in the order of
     /// appending. It is read as it is polled, and each call starts at the beginning.
     pub fn spool(&self) -> Batches {

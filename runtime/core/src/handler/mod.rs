@@ -25,7 +25,7 @@ use crate::function::{BindNotes, Environment, Scope, Steering};
 use crate::invocation::Invocation;
 use crate::memory::Account;
 use crate::scheduler::Timer;
-use crate::{Error, Function, Result};
+use crate::{Error, Function, Kind, Result};
 
 pub(crate) struct Binding {
     pub(crate) function: Function,
@@ -71,10 +71,10 @@ impl Binding {
             notes,
             disk: invocation.services.disk.clone(),
         });
-        let bind = function.definition.clone().bind(supplied, environment.clone());
+        let timer = Timer::new(lane, None);
+        let bind = function.definition.clone().bind(supplied, environment.clone(), timer.clone());
         let span = tracing::debug_span!(parent: span, "call", phase = "bind");
-        let (schema, bound) =
-            Timer::new(lane, None).run(&entry.binding, Phase::Bind, bind.instrument(span)).await?;
+        let (schema, bound) = timer.run(&entry.binding, Phase::Bind, bind.instrument(span)).await?;
         check_copy_schema(request, &schema)?;
 
         // Sharing the schema lets batches that pass through be recognised by a pointer.
@@ -102,13 +102,17 @@ impl Binding {
         !self.environment.group_fields.is_empty()
     }
 
+    pub(crate) fn has_parent_rows(&self) -> bool {
+        self.function.kind() == Kind::RowTransform
+    }
+
     pub(crate) fn scope(&self, substream: Option<u64>, timer: &Arc<Timer>, account: &Account) -> Scope {
         Scope {
             environment: self.environment.clone(),
             output_schema: self.shape.bound_schema().clone(),
             projection: self.shape.is_wanted.clone().filter(|_| self.function.metadata().projection_pushdown),
             substream,
-            steering: Steering { filters: predicates(self.filters.as_ref()), validators: None },
+            steering: Steering { filters: predicates(self.filters.as_ref()), ..Steering::default() },
             logs: Default::default(),
             timer: timer.clone(),
             account: account.clone(),

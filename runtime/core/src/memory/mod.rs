@@ -170,9 +170,9 @@ impl Account {
         if self.is_tight() { CHUNK_BYTES / 32 } else { CHUNK_BYTES }
     }
 
-    /// Whether work that can spill should, now that it holds `bytes`. With memory to spare it may have one in `parts`.
-    pub(crate) fn should_spill(&self, bytes: usize, parts: usize) -> bool {
-        bytes > self.share() / if self.is_tight() { 16 * parts } else { parts }
+    /// Whether work that can spill should, now that it holds `bytes`. With memory to spare it may have a quarter.
+    pub(crate) fn should_spill(&self, bytes: usize) -> bool {
+        bytes > self.share() / if self.is_tight() { 64 } else { 4 }
     }
 
     /// Fails if the account was stopped.

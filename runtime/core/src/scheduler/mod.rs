@@ -9,7 +9,7 @@ mod timer;
 mod watchdog;
 
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -29,6 +29,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// Each stuck call keeps a thread. Past this many a function gets no more, so that it cannot take all of the pool.
 const MOST_STUCK: usize = 64;
+
+/// A call whose clock stands is looked at no more often than this.
+const LEAST_EXTENSION: Duration = Duration::from_millis(50);
 
 /// A number of calls at once, and a permit for each.
 type Limit = (usize, Arc<Semaphore>);
@@ -184,13 +187,18 @@ impl Timer {
         let started = Instant::now();
         let waiting = self.start(phase, started);
         let left = || deadline.length.saturating_sub(started.elapsed());
-        let outcome = within(left, pin!(placement.run(self, Box::pin(call.catch_unwind())))).await;
+        let mut work = pin!(placement.run(self, Box::pin(call.catch_unwind())));
+        let outcome = match within(left, work.as_mut()).await {
+            None => Box::pin(self.make_up_for_waits(work)).await,
+            in_time => in_time,
+        };
         let took = started.elapsed();
         if phase != Phase::Bind {
             workers.meters.called(took);
         }
         // A handler that saw its deadline or its cancellation may have stopped halfway, so what it returns is void.
-        let outcome = outcome.filter(|_| took < deadline.length).ok_or_else(|| deadline.missed())??;
+        let is_in_time = took < deadline.length || took < deadline.length + self.excused().0;
+        let outcome = outcome.filter(|_| is_in_time).ok_or_else(|| deadline.missed())??;
         if self.has_told_of_cancel() {
             // The actor knows why it was cancelled, and says so if it is polled first.
             tokio::task::yield_now().await;
@@ -198,5 +206,21 @@ impl Timer {
         }
         waiting.finish();
         outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
+    }
+
+    /// Gives a call whose time is up as much again as its clock has stood.
+    async fn make_up_for_waits<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> Option<T> {
+        let mut given = Duration::ZERO;
+        loop {
+            let (excused, is_waiting) = self.excused();
+            if excused <= given && !is_waiting {
+                return None;
+            }
+            let more = excused.saturating_sub(given).max(LEAST_EXTENSION);
+            given += more;
+            if let Some(done) = within(|| more, work.as_mut()).await {
+                return Some(done);
+            }
+        }
     }
 }

@@ -53,10 +53,25 @@ pub(crate) struct Timer {
 struct Call {
     phase: Phase,
     started: Instant,
+    excused: Excused,
     /// Whether a thread is inside the call.
     on_thread: bool,
     is_abandoned: bool,
     overdue: Option<Overdue>,
+}
+
+/// The time of a call that does not count against its deadline.
+#[derive(Default)]
+struct Excused {
+    past: Duration,
+    /// How many such waits are under way, and since when any has been.
+    waits: Option<(usize, tokio::time::Instant)>,
+}
+
+impl Excused {
+    fn total(&self) -> Duration {
+        self.past + self.waits.map_or(Duration::ZERO, |(_, since)| since.elapsed())
+    }
 }
 
 impl Timer {
@@ -64,6 +79,7 @@ impl Timer {
         let call = Call {
             phase: Phase::Bind,
             started: Instant::now(),
+            excused: Excused::default(),
             on_thread: false,
             is_abandoned: false,
             overdue: None,
@@ -79,7 +95,24 @@ impl Timer {
 
     /// When the present call will be late.
     pub(crate) fn deadline(&self) -> Instant {
-        self.call.lock().started + self.lane.deadline.length
+        self.deadline_of(&self.call.lock())
+    }
+
+    fn deadline_of(&self, call: &Call) -> Instant {
+        call.started + call.excused.total() + self.lane.deadline.length
+    }
+
+    /// Stops the call's clock until `wait` is over.
+    pub(crate) async fn excuse<T>(&self, wait: impl Future<Output = T>) -> T {
+        self.call.lock().excused.waits.get_or_insert_with(|| (0, tokio::time::Instant::now())).0 += 1;
+        let _stopped = Stopped(self);
+        wait.await
+    }
+
+    /// For how long the present call's clock has stood, and whether it stands now.
+    pub(super) fn excused(&self) -> (Duration, bool) {
+        let call = self.call.lock();
+        (call.excused.total(), call.excused.waits.is_some())
     }
 
     /// Whether nobody waits for the present call any more.
@@ -98,6 +131,7 @@ impl Timer {
     pub(super) fn start(&self, phase: Phase, started: Instant) -> Waiting<'_> {
         let mut call = self.call.lock();
         (call.phase, call.started, call.is_abandoned) = (phase, started, false);
+        call.excused.past = Duration::ZERO;
         Waiting(self)
     }
 
@@ -121,9 +155,21 @@ impl Timer {
     /// Fails the caller of a call that has kept its thread past the deadline.
     pub(super) fn sound_if_late(&self, now: Instant) {
         let mut call = self.call.lock();
-        if call.on_thread && call.overdue.is_none() && now > call.started + self.lane.deadline.length {
+        if call.on_thread && call.overdue.is_none() && now > self.deadline_of(&call) {
             call.overdue = Some(self.lane.overdue(call.started, call.phase));
             self.alarm.iter().for_each(|alarm| (alarm.fail)(self.lane.deadline.missed(), call.phase));
+        }
+    }
+}
+
+struct Stopped<'a>(&'a Timer);
+
+impl Drop for Stopped<'_> {
+    fn drop(&mut self) {
+        let excused = &mut self.0.call.lock().excused;
+        match &mut excused.waits {
+            Some((waits @ 2.., _)) => *waits -= 1,
+            _ => *excused = Excused { past: excused.total(), waits: None },
         }
     }
 }

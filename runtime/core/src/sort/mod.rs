@@ -25,9 +25,6 @@ use crate::disk::Disk;
 use crate::memory::Account;
 use crate::{Error, Reservation, Result};
 
-/// With memory to spare, a run may have one in this many parts of it.
-const RUN_PARTS: usize = 4;
-
 /// The most runs that are merged at once. Each has a block in memory.
 const FAN_IN: usize = 64;
 
@@ -173,7 +170,7 @@ impl Sorter {
         if unread.num_rows() == 0 {
             input.try_next().await?.map_or_else(|| has_ended = true, |next| *unread = next);
         }
-        if !has_ended && !self.account.should_spill(*bytes, RUN_PARTS) {
+        if !has_ended && !self.account.should_spill(*bytes) {
             return Ok(());
         }
         let whole = |block: Arc<Block>| (0..block.len(), block);

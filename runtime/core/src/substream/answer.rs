@@ -9,7 +9,7 @@ use crate::batch::weight;
 use crate::error::Phase;
 use crate::function::kernel::{Action, HandlerCall};
 use crate::limits::exceeded;
-use crate::{Kind, Paging, Reply, Reservation, Result};
+use crate::{Paging, Reply, Reservation, Result};
 
 /// The answer to one input batch.
 pub(super) struct Answer {
@@ -60,7 +60,8 @@ impl Substream {
             let is_cut = answer.portions.as_ref().is_some_and(|portions| portions.are_several())
                 || matches!(answer.source, Source::Sliced(_));
             // A caller of a function that never pages counts on one reply, however the batch was worked on.
-            if !function.has_resume() && function.input_rows_per_call().is_none() {
+            if !function.has_resume() && (function.input_rows_per_call().is_none() || !self.has_parent_rows())
+            {
                 page = Box::pin(self.join_pages(page, &mut answer, usize::MAX)).await?;
             } else if self.paging() == Paging::Joined || (self.in_turns && is_cut) {
                 let limit = self.supervisor.invocation.limits().max_joined_reply_bytes;
@@ -129,6 +130,6 @@ impl Substream {
     }
 
     fn has_parent_rows(&self) -> bool {
-        self.supervisor.binding.function.kind() == Kind::RowTransform
+        self.supervisor.binding.has_parent_rows()
     }
 }

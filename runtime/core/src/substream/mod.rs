@@ -200,6 +200,6 @@ impl Substream {
     }
 
     fn steering(&mut self) -> Steering {
-        Steering { filters: self.predicates(), validators: self.validators.take() }
+        Steering { filters: self.predicates(), validators: self.validators.take(), wants_snapshot: false }
     }
 }

@@ -92,7 +92,7 @@ impl Slices {
             }
         }
         let more = !self.started.is_empty() || self.next_row < self.input.num_rows();
-        Ok(Reply { more, ..first.join(&later, true)? })
+        Ok(Reply { more, ..first.join(&later, self.template.binding.has_parent_rows())? })
     }
 
     async fn wait_for_page(&mut self) -> Result<Reply> {
@@ -151,16 +151,17 @@ async fn run_slice(
 ) {
     let rows = slice.num_rows();
     // What a client has cached is the answer to its whole batch, so a slice neither checks nor sets that.
-    let steering = Steering { filters, validators: None };
+    let steering = Steering { filters, ..Steering::default() };
     let mut next = Action::Process(slice);
     while let Ok(room) = pages.reserve().await {
         let call =
             HandlerCall { action: std::mem::replace(&mut next, Action::Resume), steering: steering.clone() };
         let page = supervisor.call(call, rows).await.and_then(|page| {
-            let rebased = UInt32Array::from_iter_values(page.parents().map(|row| first_row + row));
+            let rebased = || UInt32Array::from_iter_values(page.parents().map(|row| first_row + row));
+            let parent_rows = supervisor.binding.has_parent_rows().then(rebased);
             let weight = page.weight();
             let held = (unread.charge(weight), supervisor.account.reserve_if_large("a reply", weight)?);
-            Ok((Reply { parent_rows: Some(rebased), cache: None, ..page }, held))
+            Ok((Reply { parent_rows, cache: None, ..page }, held))
         });
         let more = page.as_ref().is_ok_and(|(page, _)| page.more);
         room.send(Box::new(page));

@@ -61,11 +61,11 @@ impl Journal {
         }
     }
 
-    /// Whether it is time for a snapshot.
-    pub(super) fn is_due(&self, memory_is_tight: bool) -> bool {
+    /// Whether it is time for a snapshot, after `more_work`.
+    pub(super) fn is_due(&self, more_work: usize, memory_is_tight: bool) -> bool {
         let bytes = self.snapshot_bytes();
         let allowed = if memory_is_tight { bytes / TIGHT_PARTS } else { WORK_PER_SNAPSHOT * bytes };
-        bytes <= SMALL_STATE || self.work.max(self.next_snapshot_bytes() - bytes) >= allowed
+        bytes <= SMALL_STATE || (self.work + more_work).max(self.next_snapshot_bytes() - bytes) >= allowed
     }
 
     /// Takes the old snapshot's allocation, for writing the next one.

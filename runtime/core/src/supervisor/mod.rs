@@ -78,8 +78,10 @@ impl Supervisor {
     }
 
     /// Makes a call that answers `input_rows` rows, with restarts, and checks its output.
-    pub(crate) async fn call(&mut self, call: HandlerCall, input_rows: usize) -> Result<Reply> {
+    pub(crate) async fn call(&mut self, mut call: HandlerCall, input_rows: usize) -> Result<Reply> {
         let phase = call.action.phase();
+        call.steering.wants_snapshot =
+            self.binding.function.has_remote_state && self.will_be_due(&call.action);
         if self.invocation.services.rehearses_restarts {
             Box::pin(self.rehearse_restart(call.clone())).await;
         }
@@ -173,9 +175,10 @@ impl Supervisor {
         }
         let mut due = None;
         if !matches!(call.action, Action::Finish(_)) {
+            let has_snapshot = self.binding.function.has_remote_state.then_some(call.steering.wants_snapshot);
             self.journal.record(call, input_weight, &output, self.binding.function.is_deterministic);
             self.unsettled.append(&mut output.spooled);
-            due = self.settle(output.state_size)?;
+            due = self.settle(output.state_size, has_snapshot)?;
         }
         let reply = self.binding.shape.emit(output, input_rows, &filters)?;
         self.invocation.meters().output.count(&reply.batch);

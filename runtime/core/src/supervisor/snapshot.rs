@@ -5,15 +5,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use arrow::array::RecordBatch;
 
 use super::{OVERHEAD, Supervisor};
-use crate::function::kernel::Handler;
+use crate::function::Steering;
+use crate::function::kernel::{Action, Handler, HandlerCall};
 use crate::limits::exceeded;
-use crate::{Error, Result};
+use crate::{Error, Kind, Result};
 
 /// Writing or reading a state of this size takes about a millisecond, which is as long as an async thread can spare.
 const LARGE_STATE: usize = 256 << 10;
-
-/// With memory to spare, a state that can spill may have one in this many parts of it.
-const SPILL_PARTS: usize = 4;
 
 /// A snapshot that is to be taken.
 #[derive(Clone, Copy)]
@@ -39,13 +37,26 @@ impl Due {
 }
 
 impl Supervisor {
-    /// Follows each call that may have changed the state, which the handler says takes `reported` bytes. What is left
-    /// is a snapshot that must be [written elsewhere](Self::write_large).
-    pub(super) fn settle(&mut self, reported: usize) -> Result<Option<Due>> {
+    /// A remote state's snapshot is part of a call, so that a failure of either repeats both.
+    pub(super) fn will_be_due(&self, action: &Action) -> bool {
+        // A cursor is small beside its page, and without it the answer could not be restarted.
+        matches!(self.binding.function.kind(), Kind::Table | Kind::RowTransform)
+            || matches!(action, Action::Snapshot)
+            || self.is_due(action.weight())
+    }
+
+    fn is_due(&self, more_work: usize) -> bool {
+        self.journal.next_snapshot_bytes() > self.invocation.limits().max_state_bytes
+            || self.journal.is_due(more_work, self.account.is_tight())
+    }
+
+    /// Follows each call that may have changed the state, which the handler says takes `reported` bytes. A remote one
+    /// `has_snapshot` or not. What is left is a snapshot that must be [written elsewhere](Self::write_large).
+    pub(super) fn settle(&mut self, reported: usize, has_snapshot: Option<bool>) -> Result<Option<Due>> {
         let (encoded, limit) = (self.journal.next_snapshot_bytes(), self.invocation.limits().max_state_bytes);
         let spills = self.may_spill
-            && (self.account.should_spill(self.journal.memory(reported), SPILL_PARTS) || encoded > limit / 2);
-        if spills || encoded > limit || self.journal.is_due(self.account.is_tight()) {
+            && (self.account.should_spill(self.journal.memory(reported)) || encoded > limit / 2);
+        if has_snapshot.unwrap_or_else(|| spills || self.is_due(0)) {
             return self.write_if_small(Due { reported, spills, may_spill: self.may_spill, limit });
         }
         self.count(reported).map(|()| None)
@@ -96,6 +107,10 @@ impl Supervisor {
 
     /// Ends the handler, and gives its snapshot. This settles the whole spool.
     pub(crate) async fn take_last_snapshot(&mut self) -> Result<Vec<u8>> {
+        if self.binding.function.has_remote_state && self.handler.is_some() && !self.journal.is_current() {
+            Box::pin(self.call(HandlerCall { action: Action::Snapshot, steering: Steering::default() }, 0))
+                .await?;
+        }
         let (may_spill, limit) = (self.may_spill, self.invocation.limits().max_state_bytes);
         if !self.journal.is_current()
             && let Some(due) = self.write_if_small(Due { reported: 0, spills: false, may_spill, limit })?

@@ -230,7 +230,7 @@ async fn what_cannot_work_is_refused_at_registration() {
         (vec![show!(#[arg(default = 0, ge = 1)] n: i64)], "must be >= 1"),
         (vec![show!(#[arg(pattern = "(")] text: String)], "unclosed group"),
         (vec![count(&Hook::none()).with_input_rows_per_call(0)], "at least 1"),
-        (vec![echo().with_input_rows_per_call(5)], "only a row transform"),
+        (vec![echo().with_input_rows_per_call(5)], "only a row transform or a scalar"),
         (vec![echo().with_max_workers(0)], "at least 1"),
         (vec![echo(), echo()], "registered twice"),
         (vec![echo(), show::<Options>()], "must agree on kind"),

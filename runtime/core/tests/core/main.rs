@@ -6,6 +6,7 @@ mod caching;
 mod checking;
 mod context;
 mod deadlines;
+mod dynamic;
 mod exactness;
 mod executions;
 mod filtering;

@@ -12,6 +12,8 @@ use mimalloc::sys::mi_option_purge_delay;
 const BYTES_PER_MILLISECOND: usize = 4 << 20;
 
 const LEAST_PAUSE: Duration = Duration::from_millis(10);
+
+/// Starts the thread that watches the process's size.
 pub(super) fn keep_near(budget: usize) -> io::Result<()> {
     let (threshold, usual_delay) = (budget / 4 * 3, mimalloc::option_get(mi_option_purge_delay));
     #[cfg(target_os = "linux")]

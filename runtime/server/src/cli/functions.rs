@@ -3,12 +3,18 @@
 use anabranch_core::{Example, Function, Monotonicity, Param, Runtime, SecretLookup, SecretType, Stability};
 
 use super::print;
+use super::python::PythonSettings;
 use super::terminal::{columns, wrapped};
 
 /// In the list, one long signature would push every description off the screen.
 const LONGEST_LISTED_SIGNATURE: usize = 48;
 
-pub(super) async fn run(functions: Vec<Function>, name: Option<&str>) -> anyhow::Result<()> {
+pub(super) async fn run(
+    mut functions: Vec<Function>,
+    python: &PythonSettings,
+    name: Option<&str>,
+) -> anyhow::Result<()> {
+    python.start(&mut functions, usize::MAX).await?.stop().await;
     // A runtime checks the functions as `serve` would, and suggests a name for a mistyped one.
     let runtime = Runtime::builder().functions(functions).build()?;
     let text = match name {

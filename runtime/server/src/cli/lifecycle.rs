@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tracing::{info, warn};
 
+use super::python::Python;
 use super::settings::Settings;
 use super::signals::StopSignals;
 use super::store::StoreLocation;
@@ -25,14 +26,16 @@ pub(super) struct Lifecycle {
     pub runtime: Runtime,
     pub store: StoreLocation,
     pub draining: CancellationToken,
+    python: Python,
     signals: StopSignals,
+    stops_with_stdin: bool,
     drain_timeout: Duration,
 }
 
 impl Lifecycle {
     pub(super) async fn start(
         program: &str,
-        functions: Vec<Function>,
+        mut functions: Vec<Function>,
         settings: &Settings,
     ) -> anyhow::Result<Self> {
         super::config::warn_of_mistyped_variables();
@@ -42,14 +45,20 @@ impl Lifecycle {
         {
             tracing::debug!(%error, "could not raise the limit on open files");
         }
+        // Before signals are caught, so that one ends an import that hangs.
+        let python = settings.python.start(&mut functions, settings.limits().memory_budget).await?;
         let signals = StopSignals::catch().context("cannot catch signals")?;
         let store = settings.store(program)?;
-        let mut builder = Runtime::builder().functions(functions).limits(settings.limits());
+        let mut builder = Runtime::builder()
+            .functions(functions)
+            .limits(settings.limits())
+            .rehearsing_restarts(settings.rehearse_restarts);
         if let Some(store) = store.open().await? {
             builder = builder.shared_store(store);
         }
         let (runtime, draining) = (builder.build()?, CancellationToken::new());
-        Ok(Self { runtime, store, signals, draining, drain_timeout: settings.drain_timeout })
+        let (stops_with_stdin, drain_timeout) = (settings.stop_with_stdin, settings.drain_timeout);
+        Ok(Self { runtime, store, python, signals, stops_with_stdin, draining, drain_timeout })
     }
 
     /// Completes when the listeners are to close.
@@ -74,13 +83,18 @@ impl Lifecycle {
         if !serving.is_terminated() {
             let _ = timeout(FAREWELL_TIMEOUT, serving).await;
         }
+        self.python.stop().await;
         info!("stopped");
         outcome
     }
 
     /// Starts the drain at the first signal, and returns when open calls are to be waited for no longer.
     async fn drain(&mut self) {
-        self.signals.next().await;
+        let stdin_closed = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
+        tokio::select! {
+            () = self.signals.next() => {}
+            _ = stdin_closed, if self.stops_with_stdin => {}
+        }
         self.draining.cancel();
         info!(drain_timeout = ?self.drain_timeout, "draining: new calls are refused, and open ones may finish");
         tokio::select! {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::security::SecuritySettings;
-use super::settings::period;
+use super::values::period;
 
 #[derive(Args)]
 #[command(next_help_heading = "Listeners")]

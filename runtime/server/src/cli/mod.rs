@@ -11,6 +11,7 @@ mod cursor_key;
 mod functions;
 mod lifecycle;
 mod listeners;
+mod python;
 mod remote;
 mod run;
 mod security;
@@ -23,6 +24,7 @@ mod store;
 mod telemetry;
 mod terminal;
 mod tokens;
+mod values;
 mod worker;
 
 use std::ffi::OsString;
@@ -42,6 +44,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use self::access::AccessSettings;
 use self::config::ConfigFile;
 use self::listeners::Listeners;
+use self::python::PythonSettings;
 use self::remote::Remote;
 use self::run::{Cancelled, Run};
 use self::settings::Settings;
@@ -112,6 +115,8 @@ enum Command {
         /// The function to explain
         #[arg(id = "function", value_name = "NAME")]
         name: Option<String>,
+        #[command(flatten)]
+        python: PythonSettings,
     },
     /// Prints a script that lets a shell complete these commands
     Completions {
@@ -244,7 +249,7 @@ impl Cli {
                 block_on_threads(None, run.memory_budget, running)
             }
             Command::Serve { config, listeners, settings } => {
-                let mut own_files = settings.store(&self.name)?.files();
+                let mut own_files = settings.own_files(&self.name)?;
                 own_files.extend(
                     listeners.security.files().chain(listeners.cursor_key_file.clone()).chain(config.config),
                 );
@@ -253,9 +258,11 @@ impl Cli {
             }
             Command::Worker(worker) => worker.run(self),
             Command::Status(remote) => block_on(status::run(&remote)),
-            Command::Functions { name } => {
-                block_on(functions::run(self.granted(&nothing, Vec::new())?.functions, name.as_deref()))
-            }
+            Command::Functions { name, python } => block_on(functions::run(
+                self.granted(&nothing, Vec::new())?.functions,
+                &python,
+                name.as_deref(),
+            )),
             Command::Completions { shell } => {
                 completions::run(shell, self.parser(), &self.granted(&nothing, Vec::new())?.functions)
             }
@@ -315,7 +322,8 @@ mod tests {
         let rows = manual.lines().filter_map(|line| line.strip_prefix("| `--")?.split_once("` | "));
         let rows: Vec<_> = rows.collect();
         let parser = Command::command();
-        let flags_of = |name| parser.find_subcommand(name).unwrap().get_arguments();
+        let flags_of =
+            |name| parser.find_subcommand(name).unwrap().get_arguments().filter(|flag| !flag.is_hide_set());
 
         for flag in flags_of("serve").chain(flags_of("status")) {
             let name = flag.get_long().unwrap();

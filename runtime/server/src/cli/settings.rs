@@ -1,15 +1,17 @@
 //! The settings that `serve` and `worker` share. A field here is a flag, an `ANABRANCH_*` variable and a TOML key.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anabranch_core::Limits;
-use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use super::access::AccessSettings;
+use super::python::PythonSettings;
 use super::store::StoreLocation;
 use super::telemetry::TelemetrySettings;
+use super::values::{count, period, seconds, size};
 
 #[derive(Args)]
 #[command(next_help_heading = "Store and limits")]
@@ -91,6 +93,16 @@ pub(super) struct Settings {
     #[arg(long, value_name = "SECONDS", default_value = "3600", value_parser = period)]
     input_timeout: Duration,
 
+    /// Makes each handler call, undoes it and makes it again, for `anabranch.testing.check`
+    #[arg(long, hide = true)]
+    pub rehearse_restarts: bool,
+
+    /// Stops once stdin closes, so that it never outlives the process that called `anabranch.start`
+    #[arg(long, hide = true)]
+    pub stop_with_stdin: bool,
+
+    #[command(flatten)]
+    pub python: PythonSettings,
     #[command(flatten)]
     pub access: AccessSettings,
     #[command(flatten)]
@@ -100,6 +112,11 @@ pub(super) struct Settings {
 impl Settings {
     pub(super) fn store(&self, program: &str) -> anyhow::Result<StoreLocation> {
         self.store.clone().map_or_else(|| StoreLocation::default_for(program), Ok)
+    }
+
+    /// What a function must not read or replace.
+    pub(super) fn own_files(&self, program: &str) -> anyhow::Result<Vec<PathBuf>> {
+        Ok(self.store(program)?.files().into_iter().chain(self.python.files()).collect())
     }
 
     pub(super) fn limits(&self) -> Limits {
@@ -122,27 +139,6 @@ impl Settings {
         limits.input_timeout = self.input_timeout;
         limits
     }
-}
-
-pub(super) fn size<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
-    let bytes = text.parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes > 0);
-    let bytes = bytes.and_then(|bytes| bytes.try_into().ok());
-    bytes.ok_or("expected a size above zero, such as 65536, 500kB or 64MiB")
-}
-
-fn count(text: &str) -> Result<usize, &'static str> {
-    text.parse().ok().filter(|&count| count > 0).ok_or("expected a whole number above zero")
-}
-
-pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
-    // The bound keeps a deadline from overflowing the clock.
-    let seconds = text.parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds up to 1e9, such as 30 or 0.5")
-}
-
-pub(super) fn period(text: &str) -> Result<Duration, &'static str> {
-    let long_enough = |period: &Duration| *period >= Duration::from_millis(1);
-    Some(seconds(text)?).filter(long_enough).ok_or("expected at least 0.001 seconds")
 }
 
 #[cfg(test)]

@@ -11,7 +11,11 @@ use crate::wire::{Row, Version};
 
 const FILTER_PROFILE: &str = "vgi.duckdb.standard.v1";
 
-pub(super) fn info(function: &Function, version: Version) -> Result<Row> {
+pub(super) fn infos(function: &Function, version: Version) -> impl Iterator<Item = Result<Row>> {
+    params::signatures(function).map(move |arguments| info(function, arguments, version))
+}
+
+fn info(function: &Function, arguments: Schema, version: Version) -> Result<Row> {
     let (kind, metadata) = (function.kind(), function.metadata());
     let is_aggregate = kind == Kind::Aggregate;
     let is_table_valued = !is_aggregate && kind != Kind::Scalar;
@@ -40,7 +44,7 @@ pub(super) fn info(function: &Function, version: Version) -> Result<Row> {
         .with("name", function.name())
         .with("schema_path", main_path()?)
         .with("function_type", member(function_type(kind)))
-        .with("arguments", blob(params::signature(function))?)
+        .with("arguments", blob(arguments)?)
         .with("output_schema", blob(if is_table_valued { Schema::empty() } else { result_schema(function) })?)
         .null("parameter_default_values", blob_type.clone())
         .some("stability", member(&shouted(metadata.stability)))
@@ -83,7 +87,7 @@ pub(super) fn info(function: &Function, version: Version) -> Result<Row> {
             row.maybe(
                 "input_rows_per_call",
                 DataType::Int64,
-                signed(function.input_rows_per_call()).map(i64::from),
+                signed(function.input_rows_per_call().filter(|_| is_table_valued)).map(i64::from),
             )
         })
         .with("required_settings", texts(function.settings().iter().map(|setting| setting.name()))?)

@@ -44,7 +44,7 @@ impl Catalog<'_> {
                     .runtime
                     .functions()
                     .filter(|function| in_main && listed_as(function).eq_ignore_ascii_case(&wanted));
-                items(listed.map(|function| function::info(function, version)))?
+                items(listed.flat_map(|function| function::infos(function, version)))?
             }
             "schema_contents_tables" if in_main("path")? => items(self.tables().await)?,
             "table_get" if in_main("schema_path")? => items(self.table(params).await.transpose())?,

@@ -5,8 +5,14 @@ use std::collections::HashMap;
 use anabranch_core::{Function, Param, Value};
 use arrow::datatypes::{DataType, Field, Schema};
 
-/// Positional parameters, the table if there is one, varargs, and then the named ones.
-pub(super) fn signature(function: &Function) -> Schema {
+/// DuckDB knows no defaults for positional parameters, so each number of them is an overload.
+pub(super) fn signatures(function: &Function) -> impl Iterator<Item = Schema> {
+    let is_optional = |param: &&Param| !param.is_named() && param.default_value().is_some();
+    (0..=function.params().iter().filter(is_optional).count()).map(|left_out| signature(function, left_out))
+}
+
+/// Positional parameters but the last `left_out`, the table if there is one, varargs, and then the named ones.
+fn signature(function: &Function, left_out: usize) -> Schema {
     let fields = |wanted: fn(&Param) -> bool| {
         function.params().iter().filter(move |param| wanted(param)).map(|param| field(function, param))
     };
@@ -14,9 +20,11 @@ pub(super) fn signature(function: &Function) -> Schema {
         .kind()
         .takes_table()
         .then(|| described("data", DataType::Null, [("vgi_type", Some("table".into()))]));
-    let fixed = fields(|param| !param.is_named() && !param.is_varargs());
+    let mut fixed = Vec::from_iter(fields(|param| !param.is_named() && !param.is_varargs()));
+    fixed.truncate(fixed.len() - left_out);
     Schema::new(
         fixed
+            .into_iter()
             .chain(table)
             .chain(fields(Param::is_varargs))
             .chain(fields(Param::is_named))

@@ -3,11 +3,13 @@
 //! It takes orders on stdin and reports on stdout, a line of JSON each, and ends when stdin does.
 
 mod functions;
+mod python;
 mod store;
 
 use std::future::pending;
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -38,6 +40,8 @@ pub struct Settings {
     sabotage: Option<Sabotage>,
     #[arg(long)]
     memory_budget: usize,
+    #[arg(long)]
+    python: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,7 +88,7 @@ impl Weather {
     }
 }
 
-pub async fn run(Settings { seed, store, sabotage, memory_budget }: Settings) -> Result<()> {
+pub async fn run(Settings { seed, store, sabotage, memory_budget, python }: Settings) -> Result<()> {
     std::panic::set_hook(Box::new(|panic| Report::Panic(panic.to_string()).send()));
     // With this signal caught, a write past the file size limit fails, and does not end the process.
     let _caught = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
@@ -99,14 +103,18 @@ pub async fn run(Settings { seed, store, sabotage, memory_budget }: Settings) ->
     let mut limits = Limits::default();
     (limits.max_restarts, limits.restart_backoff) = (1, Duration::from_millis(1));
     limits.memory_budget = memory_budget;
-    let runtime =
-        Runtime::builder().functions(functions::all(&weather)).store(store).limits(limits).build()?;
+    let functions = match &python {
+        Some(interpreter) => python::pool(interpreter).await?.functions(),
+        None => functions::all(&weather).into(),
+    };
+    let runtime = Runtime::builder().functions(functions).store(store).limits(limits).build()?;
 
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     Report::Listening(listener.local_addr()?).send();
     tokio::select! {
         served = serve(listener, FlightService::new(runtime), pending()) => Ok(served?),
         obeyed = obey(&weather) => obeyed,
+        killing = python::kill_workers(&weather), if python.is_some() => killing,
     }
 }
 

@@ -1,20 +1,20 @@
 //! An aggregate's result: its substreams' groups are merged in memory while they fit, and otherwise through a sort.
 
+use std::convert::identity;
+use std::future::ready;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
+use super::GROUPS_PER_BATCH;
+use super::fold::{Fold, rows};
 use super::groups::Table;
 use super::spilled::by_key;
-use super::{Aggregate, GROUPS_PER_BATCH, finish};
 use crate::function::state;
 use crate::{Batches, Context, Result, States};
 
-/// With memory to spare, the merged groups may have one in this many parts of it.
-const PARTS: usize = 4;
-
-pub(super) async fn finalize<F: Aggregate>(
+pub(super) async fn finalize<F: Fold>(
     handler: Arc<F>,
     cx: Context<F::Args>,
     mut states: States<Table<F::State>>,
@@ -29,7 +29,7 @@ pub(super) async fn finalize<F: Aggregate>(
     while let Some(other) = states.try_next().await? {
         let both = size + other.size(heap);
         memory.resize(both)?;
-        let is_too_large = !table.states.is_empty() && cx.scope.account.should_spill(both, PARTS);
+        let is_too_large = !table.states.is_empty() && cx.scope.account.should_spill(both);
         if has_keys && (is_too_large || other.keys.is_partial) {
             let in_hand =
                 stream::iter(table.into_rows().chain(other.into_rows())).inspect(move |_| _ = &memory);
@@ -56,27 +56,19 @@ pub(super) async fn finalize<F: Aggregate>(
     }
     let batches = stream::iter(table.sorted()).chunks(GROUPS_PER_BATCH).map(move |groups| {
         let _held = &memory;
-        result(&*handler, &cx, &table, &groups)
+        Ok(rows(&handler, &cx, table.keys(&groups)?, &table.states(&groups)))
     });
-    Ok(Batches::new(batches))
+    Ok(Batches::new(batches.and_then(identity)))
 }
 
-fn finish_sorted<F: Aggregate>(handler: Arc<F>, whole_groups: Batches, cx: Context<F::Args>) -> Batches {
-    Batches::new(whole_groups.map(move |rows| {
-        let table = Table::from_rows(&rows?, |state, other| handler.merge(&cx, state, other))?;
-        match table.states.len() {
-            0 => Ok(RecordBatch::new_empty(cx.output_schema().clone())),
-            groups => result(&*handler, &cx, &table, &Vec::from_iter(0..groups)),
-        }
-    }))
-}
-
-fn result<F: Aggregate>(
-    handler: &F,
-    cx: &Context<F::Args>,
-    table: &Table<F::State>,
-    groups: &[usize],
-) -> Result<RecordBatch> {
-    let values = finish(handler, cx, &table.states(groups))?;
-    cx.batch(table.keys(groups)?.into_iter().chain([values]))
+fn finish_sorted<F: Fold>(handler: Arc<F>, whole_groups: Batches, cx: Context<F::Args>) -> Batches {
+    let batches = whole_groups.map(move |sorted| {
+        let table = Table::from_rows(&sorted?, |state, other| handler.merge(&cx, state, other))?;
+        let groups = Vec::from_iter(0..table.states.len());
+        Ok(match groups.is_empty() {
+            true => ready(Ok(RecordBatch::new_empty(cx.output_schema().clone()))).left_future(),
+            false => rows(&handler, &cx, table.keys(&groups)?, &table.states(&groups)).right_future(),
+        })
+    });
+    Batches::new(batches.and_then(identity))
 }

@@ -24,6 +24,11 @@ impl<S: Default> Groups<'_, S> {
     pub fn state(&mut self, row: usize) -> &mut S {
         self.states[self.rows[row]].get_or_insert_default()
     }
+
+    /// For each row, a number that the rows of its group share.
+    pub(in crate::function) fn numbers(&self) -> &[usize] {
+        self.rows
+    }
 }
 
 /// Every group that was seen: its key and its state, under the same number.

@@ -1,21 +1,22 @@
 //! Functions that give one value for each group of rows.
 
 mod finalize;
+mod fold;
 mod groups;
+mod kernel;
 mod spilled;
 
+use std::future::ready;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field};
 
+pub(super) use self::fold::{Fold, Values};
 pub use self::groups::Groups;
-use self::groups::Table;
-use crate::batch::assemble;
-use crate::function::kernel::{Action, Kernel};
 use crate::function::optional::{absent, is_written};
-use crate::function::{keys, returns};
-use crate::{Args, Batches, Bind, ColumnType, Context, Error, Function, Kind, Output, Result, State, States};
+use crate::function::returns;
+use crate::{Args, Bind, ColumnType, Context, Function, Result, State};
 
 /// The groups in one batch of a result.
 const GROUPS_PER_BATCH: usize = 8192;
@@ -108,9 +109,7 @@ impl Function {
     /// Declares an aggregate. Its output is the [group's columns](crate::Call::group_by) and `result`, sorted
     /// by the former.
     pub fn aggregate<F: Aggregate>(name: &str, handler: F) -> Self {
-        let mut function = Self::new(name, Kind::Aggregate, AggregateKernel(Arc::new(handler)));
-        function.has_finalize = true;
-        returns::declare::<F::Returns>(function, has_bind::<F>())
+        returns::declare::<F::Returns>(Self::fold(name, Typed(handler)), has_bind::<F>())
     }
 }
 
@@ -118,74 +117,34 @@ fn has_bind<F: Aggregate>() -> bool {
     is_written(|(handler, bind)| F::bind(handler, bind))
 }
 
-/// Its input is the handler's columns, and then the group's. Its state is the table of all groups.
-struct AggregateKernel<F>(Arc<F>);
+struct Typed<F>(F);
 
-impl<F: Aggregate> Kernel for AggregateKernel<F> {
+impl<F: Aggregate> Fold for Typed<F> {
     type Args = F::Args;
-    type State = Table<F::State>;
+    type State = F::State;
 
-    async fn bind(&self, bind: &mut Bind<F::Args>) -> Result<Schema> {
-        let keys = keys::output_fields(bind.group_fields())?;
-        let bound = if has_bind::<F>() { Some(self.0.bind(bind).await?) } else { None };
-        Ok(Schema::new(
-            keys.into_iter().chain([returns::field::<F::Returns>(bound)?]).collect::<Vec<Field>>(),
-        ))
+    async fn bind(&self, bind: &mut Bind<F::Args>) -> Result<Field> {
+        returns::field::<F::Returns>(if has_bind::<F>() { Some(self.0.bind(bind).await?) } else { None })
     }
 
-    async fn call(
+    async fn update(
         &self,
         cx: &Context<F::Args>,
-        table: &mut Table<F::State>,
-        action: Action,
-    ) -> Result<Output> {
-        match action {
-            Action::Process(input) => {
-                let (columns, keys) = input.columns().split_at(cx.input_schema().fields().len());
-                let rows = table.intern(keys, input.num_rows())?;
-                let input = assemble(cx.input_schema(), columns.to_vec(), input.num_rows())?;
-                self.0.update(cx, &mut table.groups(&rows), &input)?;
-            }
-            Action::Combine(sources, targets) => {
-                table.combine(sources, targets, |state, other| self.0.merge(cx, state, other))?
-            }
-            Action::Forget(last) => table.forget_through(last)?,
-            Action::Finish(ids) => {
-                let result = finish(&*self.0, cx, &table.lookup(&ids)?)?;
-                return cx.batch([ids, result]).map(Output::new);
-            }
-            _ => return Err(action.unsupported()),
-        }
-        Ok(Output::empty())
+        mut groups: Groups<'_, F::State>,
+        input: RecordBatch,
+    ) -> Result<()> {
+        self.0.update(cx, &mut groups, &input)
     }
 
-    async fn finalize(&self, cx: &Context<F::Args>, states: States<Self::State>) -> Result<Batches> {
-        finalize::finalize(self.0.clone(), cx.clone(), states).await
+    fn merge(&self, cx: &Context<F::Args>, state: &mut F::State, other: &F::State) -> Result<()> {
+        self.0.merge(cx, state, other)
     }
 
-    fn state_size(&self, table: &Table<F::State>) -> usize {
-        table.size(|state| self.0.state_size(state))
+    fn finish(self: &Arc<Self>, cx: &Context<F::Args>, states: &[Option<&F::State>]) -> Values {
+        Box::pin(ready(self.0.finish(cx, states)))
     }
 
-    fn spill(&self, table: &mut Table<F::State>) -> Result<Vec<RecordBatch>> {
-        let rows = std::mem::take(table).into_rows().collect();
-        table.keys.is_partial = true;
-        rows
+    fn state_size(&self, state: &F::State) -> usize {
+        self.0.state_size(state)
     }
-}
-
-fn finish<F: Aggregate>(
-    handler: &F,
-    cx: &Context<F::Args>,
-    states: &[Option<&F::State>],
-) -> Result<ArrayRef> {
-    let result = handler.finish(cx, states)?;
-    if result.len() != states.len() {
-        return Err(Error::invalid_output(format!(
-            "it returned {} values for {} groups",
-            result.len(),
-            states.len()
-        )));
-    }
-    Ok(result)
 }

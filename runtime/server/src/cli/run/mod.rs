@@ -30,10 +30,12 @@ use self::signature::Signature;
 use self::target::Target;
 use super::access::AccessSettings;
 use super::config::{self, ConfigFile};
+use super::python::PythonSettings;
 use super::remote::{Remote, from_server};
-use super::settings::{period, size};
 use super::signals::StopSignals;
+use super::telemetry::show_prints;
 use super::terminal::printable;
+use super::values::{period, size};
 
 #[derive(Args)]
 pub(super) struct Run {
@@ -94,6 +96,8 @@ pub(super) struct Run {
     #[command(flatten, next_help_heading = "Running on a server")]
     remote: Remote,
     #[command(flatten)]
+    python: PythonSettings,
+    #[command(flatten)]
     pub access: AccessSettings,
 }
 
@@ -116,12 +120,26 @@ pub(super) struct Cancelled;
 impl Run {
     /// What a function must not read or replace.
     pub(super) fn own_files(&self) -> Vec<PathBuf> {
-        [&self.secret_file, &self.config.config].into_iter().flatten().cloned().collect()
+        [&self.secret_file, &self.config.config]
+            .into_iter()
+            .flatten()
+            .cloned()
+            .chain(self.python.files())
+            .collect()
     }
 
-    pub(super) async fn run(&self, functions: Vec<Function>) -> anyhow::Result<()> {
+    pub(super) async fn run(&self, mut functions: Vec<Function>) -> anyhow::Result<()> {
         // A handler's panic can quote the data, which the default hook would write as it is.
         panic::set_hook(Box::new(|panic| drop(writeln!(io::stderr(), "{}", printable(&panic.to_string())))));
+        let is_remote = self.remote.is_named();
+        ensure!(
+            !is_remote || self.python.python.is_empty(),
+            "--python runs functions here; give it to the server instead"
+        );
+        if !self.python.python.is_empty() {
+            show_prints();
+        }
+        let python = self.python.start(&mut functions, self.memory_budget).await?;
         let mut signals = StopSignals::catch().context("cannot catch signals")?;
         let mut target = tokio::select! {
             target = Target::start(&self.remote, functions, self.memory_budget) => target?,
@@ -134,6 +152,7 @@ impl Run {
             outcome = self.work(&mut target) => outcome,
         };
         target.close().await;
+        python.stop().await;
         outcome.or_else(|error| if error.is::<ReaderLeft>() { Ok(()) } else { Err(error) })
     }
 

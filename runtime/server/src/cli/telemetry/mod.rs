@@ -12,6 +12,7 @@ use std::panic::PanicHookInfo;
 use clap::{Args, ValueEnum};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::{ParseError, Targets};
+use tracing_subscriber::fmt::format::debug_fn;
 use tracing_subscriber::prelude::*;
 
 use super::terminal::printable;
@@ -79,6 +80,18 @@ impl Telemetry {
             _exporter: exporter,
         })
     }
+}
+
+/// For a command that keeps no log: what functions in Python print still goes to stderr.
+pub(super) fn show_prints() {
+    let message_alone = debug_fn(
+        |line, field, value| if field.name() == "message" { write!(line, "{value:?}") } else { Ok(()) },
+    );
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(|| LogLine).with_ansi(false).fmt_fields(message_alone);
+    let lines = lines.without_time().with_level(false).with_target(false);
+    let prints = Targets::new().with_target("anabranch_python::print", LevelFilter::INFO);
+    let _ = tracing_subscriber::registry().with(lines.with_filter(prints)).try_init();
 }
 
 /// A handler's panic can quote a caller's text, which the default hook would write as it is.

@@ -19,9 +19,10 @@ use tokio_util::sync::CancellationToken;
 use self::shared::SharedWorker;
 use super::config::ConfigFile;
 use super::lifecycle::Lifecycle;
-use super::settings::{Settings, seconds};
+use super::settings::Settings;
 use super::socket_file::{SocketFile, serve_vgi};
 use super::telemetry::Telemetry;
+use super::values::seconds;
 use super::{Cli, block_on_threads, print};
 
 #[derive(Args)]
@@ -54,7 +55,7 @@ pub(super) struct Lifetime {
 pub(super) fn with_defaults(flag: Arg) -> Arg {
     match flag.get_id().as_str() {
         "store" => flag.default_value("memory").help("Where executions are kept: `memory`, or a SQLite file"),
-        "log" => flag.default_value("warn"),
+        "log" => flag.default_value("warn,anabranch_python::print=info"),
         _ => flag,
     }
 }
@@ -63,12 +64,16 @@ impl Worker {
     pub(super) fn run(self, cli: Cli) -> anyhow::Result<()> {
         match &self.unix {
             Some(path) => {
-                let mut own_files = self.settings.store(&cli.name)?.files();
+                let mut own_files = self.settings.own_files(&cli.name)?;
                 own_files.extend(self.config.config.clone());
                 let serving = self.serve(path, cli.granted(&self.settings.access, own_files)?);
                 block_on_threads(None, self.settings.limits().memory_budget, serving)
             }
-            None => relay::run(&SharedWorker::locate(self.config.config.as_deref())?),
+            None => {
+                let files =
+                    Vec::from_iter(self.config.config.iter().cloned().chain(self.settings.python.files()));
+                relay::run(&SharedWorker::locate(&files)?)
+            }
         }
     }
 

@@ -32,10 +32,10 @@ pub(super) struct SharedWorker {
 }
 
 impl SharedWorker {
-    /// The worker of this user, build, settings and working directory, whether or not it is running.
-    pub(super) fn locate(config: Option<&Path>) -> anyhow::Result<Self> {
+    /// The worker of this user, build, settings, `files` and working directory, whether or not it is running.
+    pub(super) fn locate(files: &[PathBuf]) -> anyhow::Result<Self> {
         let program = env::current_exe().context("cannot find this program's file")?;
-        let name = identity(&program, config).context("cannot tell which shared worker to use")?;
+        let name = identity(&program, files).context("cannot tell which shared worker to use")?;
         let directory = private_directory()?;
         let file = |extension| directory.join(&name).with_extension(extension);
         Ok(Self { program, socket: file("sock"), log: file("log"), directory })
@@ -100,16 +100,19 @@ impl SharedWorker {
 }
 
 /// A short name for everything that two relays must have in common to share a worker.
-fn identity(program: &Path, config: Option<&Path>) -> io::Result<String> {
+fn identity(program: &Path, files: &[PathBuf]) -> io::Result<String> {
     let file = fs::metadata(program)?;
     let build = (program, file.ino(), file.len(), file.modified()?);
     let arguments: Vec<_> = env::args_os().skip(1).collect();
     let is_setting = |(name, _): &(OsString, _)| {
-        ["ANABRANCH_", "AWS_"].iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+        ["ANABRANCH_", "AWS_", "PYTHON", "VIRTUAL_ENV"]
+            .iter()
+            .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
     };
     let mut variables: Vec<_> = env::vars_os().filter(is_setting).collect();
     variables.sort();
-    let all = (build, arguments, variables, config.map(fs::read).transpose()?, env::current_dir()?);
+    let contents = files.iter().map(fs::read).collect::<io::Result<Vec<_>>>()?;
+    let all = (build, arguments, variables, contents, env::current_dir()?);
     Ok(hex::encode(&Sha256::digest(format!("{all:?}"))[..10]))
 }
 

@@ -1,0 +1,1 @@
+"""What authors of functions use: decorators, and what their hints mean in Arrow."""

@@ -1,0 +1,173 @@
+"""A function's parameters, from the signatures of its methods."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
+
+import pyarrow as pa
+
+from .._request import Secret
+from .casts import MisfitError
+from .codecs import Codec
+from .hints import Hint, HintError, Hints, unwrap
+
+T = TypeVar("T")
+
+
+class _IsSetting:
+    pass
+
+
+Setting: TypeAlias = Annotated[T, _IsSetting()]
+"""The hint of a keyword-only parameter that comes from the caller's settings, as in `Setting[int]`."""
+
+
+class SecretType:
+    """Says which secret a parameter takes, as in `Annotated[Secret, SecretType("openai", "api_key")]`.
+
+    With `keys`, it also introduces the type, so that DuckDB's `CREATE SECRET` knows it.
+    """
+
+    def __init__(self, name: str, *keys: str) -> None:
+        self.name = name
+        self.keys = keys
+
+
+# One hint stands for many Arrow types here, so the caller's own is kept: its zone, or its scale.
+_LOOSE = {datetime: "timestamp", timedelta: "duration", Decimal: "decimal"}
+
+
+@dataclass
+class Parameter:
+    name: str
+    role: Literal["column", "constant", "setting", "secret"]
+    is_optional: bool
+    """Whether it takes None."""
+    type: Any = None
+    """None takes any type, or any that `accepts` names."""
+    accepts: str | None = None
+    codec: Codec | None = None
+    array: Any = None
+    """The class of array, if it takes a whole column."""
+    is_named: bool = False
+    is_varargs: bool = False
+    default: Any = None
+    """An array of one row."""
+    choices: Any = None
+    secret_type: SecretType | None = None
+    doc: str = ""
+
+    def read(self, array: Any) -> Any:
+        """What the author's code gets for a column: the array, or a list of objects."""
+        try:
+            if self.array is None:
+                return array.to_pylist() if self.codec is None else self.codec.read(array)
+        except (MisfitError, OverflowError, pa.ArrowException) as error:
+            raise BadInputError(f"argument {self.name!r}: {error}") from None
+        array = pa.chunked_array([array]) if self.array is pa.ChunkedArray else array
+        if not isinstance(array, self.array):
+            raise BadInputError(
+                f"argument {self.name!r} must be a {self.array.__name__}, but is {array.type}"
+            )
+        return array
+
+
+class BadInputError(Exception):
+    """What the caller sent cannot be given to the author's code."""
+
+
+@dataclass
+class Method:
+    """What one of the author's functions or methods takes and gives."""
+
+    positional: list[inspect.Parameter]
+    keywords: list[inspect.Parameter]
+    hints: dict[str, Any]
+    is_async: bool
+    yields: bool
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], hints: Hints, *, has_self: bool) -> Method:
+        parameters = list(inspect.signature(function).parameters.values())[has_self:]
+        if any(each.kind == each.VAR_KEYWORD for each in parameters):
+            raise HintError(f"{function.__name__} takes **keywords, and must name them")
+        layers = [function, inspect.unwrap(function)]
+        return cls(
+            [each for each in parameters if each.kind != each.KEYWORD_ONLY],
+            [each for each in parameters if each.kind == each.KEYWORD_ONLY],
+            hints.of(function),
+            any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in layers),
+            any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in layers),
+        )
+
+    def hint(self, parameter: inspect.Parameter) -> Any:
+        if parameter.name not in self.hints:
+            raise HintError(f"the parameter {parameter.name!r} needs a type hint")
+        return self.hints[parameter.name]
+
+
+def column(parameter: inspect.Parameter, hint: Any, hints: Hints) -> Parameter:
+    if parameter.default is not parameter.empty:
+        raise HintError(
+            f"the column {parameter.name!r} has a default; put it after a * to make it a constant"
+        )
+    unwrapped = unwrap(hint)
+    found = Parameter(parameter.name, "column", unwrapped.is_optional, doc=unwrapped.note(str) or "")
+    found.is_varargs = parameter.kind == parameter.VAR_POSITIONAL
+    if unwrapped.is_array:
+        found.array, found.type = unwrapped.bare, unwrapped.array_type
+        return found
+    return _typed(found, hint, unwrapped, hints)
+
+
+def constant(parameter: inspect.Parameter, hint: Any, hints: Hints, *, is_named: bool) -> Parameter:
+    """A constant, a setting or a secret."""
+    name, unwrapped = parameter.name, unwrap(hint)
+    if parameter.kind == parameter.VAR_POSITIONAL:
+        raise HintError(f"only columns can repeat; make {name!r} a list")
+    is_optional = unwrapped.is_optional or parameter.default is None
+    if unwrapped.bare is Secret:
+        if (secret_type := unwrapped.note(SecretType)) is None:
+            raise HintError(
+                f'the secret {name!r} needs its type, as in Annotated[Secret, SecretType("http")]'
+            )
+        return Parameter(name, "secret", is_optional, secret_type=secret_type)
+    role: Any = "setting" if unwrapped.note(_IsSetting) else "constant"
+    found = _typed(Parameter(name, role, is_optional, doc=unwrapped.note(str) or ""), hint, unwrapped, hints)
+    found.is_named = is_named
+    if found.codec is None and (role == "setting" or parameter.default not in (parameter.empty, None)):
+        raise HintError(f"{name!r} is a setting or has a default, and so needs a type")
+    if parameter.default is None:
+        found.default = pa.nulls(1)
+    elif parameter.default is not parameter.empty:
+        found.default = _written(found, [parameter.default])
+    if get_origin(unwrapped.bare) is Literal:
+        found.choices = _written(found, list(get_args(unwrapped.bare)))
+    return found
+
+
+def _typed(found: Parameter, hint: Any, unwrapped: Hint, hints: Hints) -> Parameter:
+    declared = unwrapped.note(pa.DataType)
+    if unwrapped.bare is Any and declared is None:
+        return found
+    try:
+        found.codec = hints.codec(hint)
+    except HintError as error:
+        raise HintError(f"the parameter {found.name!r}: {error}") from None
+    if declared is None and isinstance(unwrapped.bare, type):
+        found.accepts = _LOOSE.get(unwrapped.bare)
+    found.type = found.codec.type
+    return found
+
+
+def _written(parameter: Parameter, values: list[Any]) -> Any:
+    assert parameter.codec is not None
+    try:
+        return parameter.codec.write(values)
+    except MisfitError as error:
+        raise HintError(f"the default of {parameter.name!r}: {error}") from None

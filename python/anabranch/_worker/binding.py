@@ -1,0 +1,133 @@
+"""A function together with one call's constants, settings and secrets."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from .._authoring.casts import MisfitError
+from .._authoring.codecs import Records
+from .._authoring.declaration import Declaration
+from .._authoring.hints import HintError, Hints
+from .._authoring.outputs import as_batch, batch_of, rows_codec
+from .._authoring.parameters import Parameter
+from .._input import cut
+from .._request import Secret
+from .awaiting import awaited, pulled
+from .cursor import PAGE_ROWS
+
+_SHORTEST_SECRET = 4
+
+
+class Binding:
+    def __init__(self, declaration: Declaration, target: Any, given: Any, input_schema: Any) -> None:
+        """`target` is what set-up made of the author's function, and `given` a row of the constants."""
+        self.declaration = declaration
+        self._target = target
+        self._secrets: list[str] = []
+        constants = [each for each in declaration.parameters if each.role != "column"]
+        self._constants = {each.name: self._read(each, given.column(each.name)) for each in constants}
+        self._keywords = {
+            name: {each.name: self._constants[each.name] for each in method.keywords}
+            for name, method in declaration.methods.items()
+        }
+        fixed, last = declaration.columns, declaration.columns[-1:]
+        self._columns = (fixed + last * len(input_schema))[: len(input_schema)]
+        self.records: Records | None = None
+        self.schema = input_schema
+
+    def _read(self, parameter: Parameter, array: Any) -> Any:
+        if array.null_count:
+            return None
+        if parameter.secret_type is None:
+            return parameter.read(array)[0]
+        [secret] = array.to_pylist()
+        self._secrets += [each for each in secret["values"].values() if isinstance(each, str)]
+        return Secret(
+            parameter.secret_type.name, secret["values"], scope=secret["scope"], name=secret["name"]
+        )
+
+    def settle_schema(self) -> None:
+        """Puts the output's schema in the place of the input's. It may run the author's code."""
+        value, output = self.declaration.value, self.declaration.output
+        if output is None:
+            assert value is not None
+            self.schema = pa.schema({"result": value.type})
+        elif callable(output.schema):
+            wanted = inspect.signature(output.schema).parameters
+            keywords = {name: each for name, each in self._constants.items() if name in wanted}
+            positional = [] if self.declaration.kind == "table" else [self.schema]
+            self.schema = pa.schema(awaited(output.schema(*positional, **keywords)))
+            try:
+                self.records = output.row and rows_codec(output.row, self.schema, Hints({}))
+            except HintError as error:
+                raise MisfitError(str(error)) from None
+        elif output.schema is not None:
+            self.schema, self.records = output.schema, output.records
+
+    def without_secrets(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
+        return text
+
+    def method(self, name: str, state: Any = None) -> Callable[..., Any]:
+        """One of the author's methods, with the constants that it takes."""
+        owner = self._target if state is None else state
+        method: Callable[..., Any] = owner if name == "__call__" else getattr(owner, name)
+        return partial(method, **self._keywords[name]) if self._keywords[name] else method
+
+    def positional_constants(self) -> list[Any]:
+        return [self._constants[each.name] for each in self.declaration.methods["__call__"].positional]
+
+    def new_state(self) -> Any:
+        return self.declaration.target()
+
+    def columns(self, batch: Any) -> list[Any]:
+        """Arrays, or lists of objects."""
+        return list(map(Parameter.read, self._columns, batch.columns))
+
+    def rows(self, batch: Any) -> list[tuple[Any, ...] | None]:
+        """The arguments for each row, or None where one is NULL that may not be."""
+        columns = self.columns(batch)
+        rows: list[Any] = list(zip(*columns, strict=True)) if columns else [()] * batch.num_rows
+        for values in self.required_with_nulls(batch, columns):
+            rows = [None if value is None else row for row, value in zip(rows, values, strict=True)]
+        return rows
+
+    def required_with_nulls(self, batch: Any, columns: list[Any]) -> list[list[Any]]:
+        each = zip(self._columns, batch.columns, columns, strict=False)
+        # A dictionary can hold NULLs that its array does not count.
+        return [
+            values
+            for parameter, array, values in each
+            if not parameter.is_optional and (array.null_count or pa.types.is_dictionary(array.type))
+        ]
+
+    @property
+    def page_items(self) -> int:
+        return 1 if self.records is None else PAGE_ROWS
+
+    def items(self, result: Any) -> Iterator[Any] | list[Any]:
+        """What a function gave, as rows or as batches of a size to send."""
+        assert self.declaration.output is not None
+        if result is None:
+            return []
+        if not self.declaration.output.is_several:
+            return [result] if self.records else list(cut(as_batch(result, self.schema)))
+        if isinstance(result, str | bytes | dict) or hasattr(result, "_fields"):
+            raise MisfitError(f"it must yield or return a list, and returned a {type(result).__name__}")
+        if self.records:
+            return pulled(result)
+        return (piece for table in pulled(result) for piece in cut(as_batch(table, self.schema)))
+
+    def batch(self, items: list[Any]) -> Any:
+        """A page of those as one batch, or None."""
+        if self.records is None or not items:
+            return items[0] if items else None
+        if any(each is None for each in items):
+            raise MisfitError("a row cannot be None")
+        return batch_of(self.records.columns(items), self.schema)

@@ -1,0 +1,191 @@
+"""How each kind of function answers a batch, gives its next page, or finishes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from .._authoring.casts import MisfitError, cast
+from .._authoring.outputs import as_batch, as_column
+from .awaiting import awaited, begun, gathered
+from .binding import Binding
+from .cursor import PAGE_ROWS, Cursor
+from .failures import pickled, unpickled
+
+_CONCURRENCY = 32
+# The rows that are awaited together, as a multiple of the concurrency. The slowest of them holds up the next.
+_WINDOW = 8
+
+
+class Answer(NamedTuple):
+    batch: Any = None
+    state: Any = None
+    parents: Any = None
+    more: bool = False
+
+
+def process(binding: Binding, state: Any, batch: Any) -> Answer:
+    declaration = binding.declaration
+    if declaration.kind == "scalar":
+        return Answer(pa.RecordBatch.from_arrays([_scalar(binding, batch)], schema=binding.schema))
+    if declaration.is_stateful:
+        state = binding.new_state() if state is None else state
+        return _stateful(binding, state, awaited(binding.method("process", state)(batch)), is_first=True)
+    if declaration.takes_arrays:
+        return _transform_columns(binding, batch)
+    assert declaration.output is not None
+    if declaration.kind == "table_in_out" and not declaration.output.is_several and not binding.records:
+        result = awaited(binding.method("__call__")(batch))
+        return Answer(None if result is None else as_batch(result, binding.schema))
+    return resume(binding, Cursor(batch, batch.num_rows if declaration.kind == "row_transform" else 1))
+
+
+def resume(binding: Binding, state: Any) -> Answer:
+    if not isinstance(state, Cursor):
+        return _stateful(binding, state, awaited(binding.method("resume", state)()), is_first=False)
+    items, parents, more = state.page(partial(_answers, binding), binding.page_items)
+    has_parents = items and binding.declaration.kind == "row_transform"
+    return Answer(
+        binding.batch(items),
+        state if more else None,
+        pa.array(parents, pa.uint32()) if has_parents else None,
+        more,
+    )
+
+
+def plan(binding: Binding) -> list[bytes]:
+    pieces = awaited(binding.method("plan")()) if "plan" in binding.declaration.methods else [None]
+    # Each is pickled apart, so that a function which changes its piece starts over from the same one.
+    return [pickled(Cursor(pickled(piece))) for piece in pieces]
+
+
+def merge(binding: Binding, state: Any, snapshot: bytes) -> Any:
+    """An empty snapshot is that of a substream which had no input."""
+    if not snapshot or state is None:
+        return unpickled(snapshot) if snapshot else state
+    returned = awaited(binding.method("merge", state)(unpickled(snapshot)))
+    _check_in_place("merge", returned, state)
+    return state
+
+
+def finish(binding: Binding, state: Any) -> Answer:
+    return resume(binding, Cursor(binding.new_state() if state is None else state, is_replayable=False))
+
+
+def _check_in_place(name: str, returned: Any, state: Any) -> None:
+    """A method that returns a new state would otherwise have its work thrown away."""
+    if returned is not None and returned is not state:
+        raise MisfitError(
+            f"`{name}` must change the state in place, and returned a {type(returned).__name__}"
+        )
+
+
+def _scalar(binding: Binding, batch: Any) -> Any:
+    declaration, function = binding.declaration, binding.method("__call__")
+    codec = declaration.value
+    assert codec is not None
+    if declaration.takes_arrays:
+        return as_column(awaited(function(*binding.columns(batch))), codec.type, lambda: codec)
+    if declaration.methods["__call__"].is_async:
+
+        async def call(row: Any) -> Any:
+            return None if row is None else await function(*row)
+
+        return codec.write(gathered(call, binding.rows(batch), _concurrency(binding)))
+    # `map` would take a StopIteration from the function for the end of the rows.
+    if batch.num_columns != 1:
+        return codec.write([None if row is None else function(*row) for row in binding.rows(batch)])
+    [values] = binding.columns(batch)
+    if declaration.columns[0].is_optional:
+        return codec.write([function(value) for value in values])
+    return codec.write([None if value is None else function(value) for value in values])
+
+
+def _transform_columns(binding: Binding, batch: Any) -> Answer:
+    result, parents = awaited(binding.method("__call__")(*binding.columns(batch))), None
+    if isinstance(result, tuple) and len(result) == 2:
+        result, parents = result[0], cast(pa.array(result[1]), pa.uint32())
+    output = None if result is None else as_batch(result, binding.schema)
+    if parents is not None and (parents.null_count or len(parents) != (0 if output is None else len(output))):
+        raise MisfitError("it must give one parent row for each row, and none that is NULL")
+    return Answer(output, parents=parents)
+
+
+def _stateful(binding: Binding, state: Any, result: Any, *, is_first: bool) -> Answer:
+    if binding.declaration.kind == "buffering":
+        _check_in_place("process", result, state)
+        return Answer(state=state)
+    more = "resume" in binding.declaration.methods and (is_first or result is not None)
+    if isinstance(result, list) and binding.records:
+        return Answer(binding.batch(result), state, more=more)
+    return Answer(None if result is None else as_batch(result, binding.schema), state, more=more)
+
+
+def _answers(binding: Binding, source: Any, first_row: int) -> Iterator[Iterable[Any]]:
+    declaration = binding.declaration
+    if declaration.is_stateful:
+        yield binding.items(awaited(binding.method("finish", source)()))
+        return
+    function = binding.method("__call__")
+    if declaration.kind == "table":
+        arguments = [unpickled(source)] if "plan" in declaration.methods else binding.positional_constants()
+        yield binding.items(awaited(function(*arguments)))
+    elif declaration.kind == "table_in_out":
+        yield binding.items(awaited(function(source)))
+    elif not declaration.methods["__call__"].is_async:
+        for row in binding.rows(source.slice(first_row)):
+            yield () if row is None else binding.items(function(*row))
+    else:
+
+        async def call(row: Any) -> Any:
+            return None if row is None else await begun(function(*row), PAGE_ROWS)
+
+        rows, at_once = binding.rows(source.slice(first_row)), _concurrency(binding)
+        for start in range(0, len(rows), _WINDOW * at_once):
+            yield from map(binding.items, gathered(call, rows[start : start + _WINDOW * at_once], at_once))
+
+
+def _concurrency(binding: Binding) -> int:
+    return binding.declaration.options.get("concurrency", _CONCURRENCY)
+
+
+def update(binding: Binding, parts: list[list[bytes]], batch: Any) -> list[bytes | None]:
+    """Adds rows to an aggregate's groups. The batch's last column has each row's place in `parts`."""
+    states = [_merged(binding, each) for each in parts]
+    groups = batch.column(batch.num_columns - 1).to_pylist()
+    batch = batch.remove_column(batch.num_columns - 1)
+    members: list[list[int]] = [[] for _ in states]
+    for row, group in enumerate(groups):
+        members[group].append(row)
+    calls: Iterable[Iterable[Any]]
+    if not binding.declaration.takes_arrays:
+        rows = binding.rows(batch)
+        calls = ([rows[row] for row in each if rows[row] is not None] for each in members)
+    else:
+        calls = ([binding.columns(batch if len(members) == 1 else batch.take(each))] for each in members)
+    for group, each in enumerate(calls):
+        if each:
+            state = states[group] = binding.new_state() if states[group] is None else states[group]
+            method = binding.method("update", state)
+            for arguments in each:
+                if (returned := method(*arguments)) is not None:
+                    _check_in_place("update", awaited(returned), state)
+    return [None if state is None else pickled(state) for state in states]
+
+
+def values(binding: Binding, parts: list[list[bytes]]) -> Any:
+    """The value of each of an aggregate's groups. One that had no rows has NULL."""
+    assert binding.declaration.value is not None
+    states = (_merged(binding, each) for each in parts)
+    results = [None if state is None else awaited(binding.method("finish", state)()) for state in states]
+    return binding.declaration.value.write(results)
+
+
+def _merged(binding: Binding, parts: list[bytes]) -> Any:
+    state = None
+    for part in parts:
+        state = merge(binding, state, part)
+    return state

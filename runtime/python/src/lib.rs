@@ -1,0 +1,34 @@
+//! Functions in Python, run by a pool of worker processes.
+//!
+//! A process can be killed at a deadline, crashes alone, has its own GIL, and can be any Python that has the package
+//! `anabranch`. The substreams still own their states, so a worker that dies is one more transient failure.
+//!
+//! ```no_run
+//! # use anabranch_core as anabranch;
+//! # use anabranch_python::Pool;
+//! # async fn run() -> anabranch::Result<()> {
+//! let pool = Pool::builder().source("functions.py").workers(4).start().await?;
+//! let runtime = anabranch::Runtime::builder().functions(pool.functions()).build()?;
+//! # Ok(()) }
+//! ```
+
+// Each module imports only from those before it.
+mod wire;
+
+mod process;
+
+mod worker;
+
+mod description;
+
+mod queue;
+
+mod workers;
+
+mod binding;
+
+mod handler;
+
+mod pool;
+
+pub use pool::{Pool, PoolBuilder};
