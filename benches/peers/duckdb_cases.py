@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import haybarn
 import servers
-from measure import Case, Work
+from measure import Case, Work, expect
 
 os.environ["QUERY_FARM_TELEMETRY_OPT_OUT"] = "1"
 
@@ -67,17 +67,19 @@ def database(server: servers.Server, catalog: str, query: Query, settings: str) 
     if query.is_aggregate:
         sql, expected = f"SELECT worker.{query.function}({query.argument}) FROM numbers", (10,)
 
-    with server() as url, haybarn.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as db:
-        extension = "airport" if url.startswith("grpc") else "vgi"
-        for name in ["httpfs", extension]:
-            db.load_extension(f"{os.environ['DUCKDB_EXTENSIONS']}/{name}.duckdb_extension")
-        db.execute(f"SET enable_progress_bar = false; {settings}")
+    with server() as url, connect(threads=1) as db:
+        attach(db, url, catalog, settings)
         db.execute("CREATE TABLE numbers AS FROM range(?) t(n)", [rows])
-        db.execute(f"ATTACH '{catalog}' AS worker (TYPE {extension}, LOCATION '{url}')")
+        yield lambda: expect(db.execute(sql).fetchall(), [expected])
 
-        def work() -> None:
-            [result] = db.execute(sql).fetchall()
-            if result != expected:
-                raise RuntimeError(f"{sql} gave {result} on {catalog}, and should give {expected}")
 
-        yield work
+def connect(threads: int) -> haybarn.DuckDBPyConnection:
+    db = haybarn.connect(config={"threads": threads, "autoinstall_known_extensions": False})
+    return db.execute("SET enable_progress_bar = false")
+
+
+def attach(db: haybarn.DuckDBPyConnection, url: str, catalog: str, settings: str) -> None:
+    extension = "airport" if url.startswith("grpc") else "vgi"
+    for name in ["httpfs", extension]:
+        db.load_extension(f"{os.environ['DUCKDB_EXTENSIONS']}/{name}.duckdb_extension")
+    db.execute(f"{settings}; ATTACH '{catalog}' AS worker (TYPE {extension}, LOCATION '{url}')")

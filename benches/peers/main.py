@@ -7,6 +7,7 @@ import sys
 import duckdb_cases
 import flight_cases
 import guard_cases
+import python_cases
 import report
 import servers
 from measure import Case, compare
@@ -25,7 +26,9 @@ def main() -> None:
     options = parser.parse_args()
 
     rust_names = [name for name in RUST_CLIENT_CASES if options.filter in name]
-    cases = [*flight_cases.cases(options.quick), *duckdb_cases.cases(options.quick)]
+    cases = [
+        case for each in (flight_cases, duckdb_cases, python_cases) for case in each.cases(options.quick)
+    ]
     if options.guards:
         rust_names, cases = [], list(guard_cases.cases(options.quick, options.guards))
     cases = [case for case in cases if options.filter in case.name]

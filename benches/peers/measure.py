@@ -21,6 +21,12 @@ class Case:
     ours: Side
     baseline: str
     theirs: Side
+    is_time: bool = False  # Whether the figure grows with the time, as a rate does not.
+
+
+def expect(result: object, expected: object) -> None:
+    if result != expected:
+        raise RuntimeError(f"a result is {result}, and should be {expected}")
 
 
 class Spread(NamedTuple):
@@ -45,10 +51,11 @@ def compare(case: Case, rounds: int) -> Comparison:
         for warm_up, _ in sides:
             warm_up()
         for _ in range(rounds):
-            for work, rates in sides:
+            for work, figures in sides:
                 start = time.perf_counter()
                 work()
-                rates.append(case.amount / (time.perf_counter() - start))
+                took = time.perf_counter() - start
+                figures.append(case.amount * took if case.is_time else case.amount / took)
             sides.reverse()
     ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
     return Comparison(spread(ours), spread(theirs), spread(ratios))

@@ -8,7 +8,7 @@ COLUMNS = {"Case": 44, "Unit": 16, "Ours": 17, "Baseline": 23, "Its figure": 17,
 
 
 def header(rounds: int, quick: bool) -> str:
-    caption = f"Medians of {rounds} interleaved rounds, with quartiles. ↑: more is better."
+    caption = f"Medians of {rounds} interleaved rounds, with quartiles. ↑: more is better. ↓: less is better."
     if quick:
         caption = "A quick run: every result is checked, but the figures mean nothing."
     return f"{caption}\n\n{line(COLUMNS)}\n{line('-' * width for width in COLUMNS.values())}"
@@ -16,7 +16,9 @@ def header(rounds: int, quick: bool) -> str:
 
 def row(case: Case, comparison: Comparison) -> str:
     ours, theirs, ratio = map(figure, comparison)
-    return line([case.name, f"↑ {case.unit}", ours, case.baseline, theirs, ratio])
+    return line(
+        [case.name, f"{'↓' if case.is_time else '↑'} {case.unit}", ours, case.baseline, theirs, ratio]
+    )
 
 
 def figure(spread: Spread) -> str:

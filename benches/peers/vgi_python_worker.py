@@ -1,11 +1,13 @@
-"""`echo`, `sequence` and `partial_sum` on vgi-python, for one int64 column named `n`."""
+"""The functions of the cases, on vgi-python. Those that take a table take one int64 column named `n`."""
 
 from dataclasses import dataclass
 from typing import Annotated
 
+import addresses
 import pyarrow as pa
 import pyarrow.compute as pc
-from vgi.arguments import Arg, TableInput
+from vgi.arguments import Arg, Param, Returns, TableInput
+from vgi.scalar_function import ScalarFunction
 from vgi.table_function import ProcessParams, TableFunctionGenerator, bind_fixed_schema, init_single_worker
 from vgi.table_in_out_function import TableInOutFunction, TableInOutGenerator
 from vgi.worker import Worker
@@ -81,9 +83,42 @@ class PartialSum(TableInOutFunction[Input, Number]):
         return [pa.record_batch([[sum(state.value for state in states)]], SCHEMA)]
 
 
+class RunningSum(PartialSum):
+    """The same, under the name that it has in Python on Anabranch."""
+
+    class Meta:
+        name = "running_sum"
+
+
+class Domain(ScalarFunction):
+    """The domain of the first address in a text."""
+
+    class Meta:
+        name = "domain"
+
+    @classmethod
+    def compute(
+        cls, text: Annotated[pa.StringArray, Param(doc="Any text")]
+    ) -> Annotated[pa.StringArray, Returns()]:
+        return addresses.domains(text)
+
+
+class Doubled(ScalarFunction):
+    """Twice a number."""
+
+    class Meta:
+        name = "doubled"
+
+    @classmethod
+    def compute(
+        cls, n: Annotated[pa.Int64Array, Param(doc="A number")]
+    ) -> Annotated[pa.Int64Array, Returns()]:
+        return pc.add_checked(n, n)
+
+
 class Peer(Worker):
     catalog_name = "example"
-    functions = (Echo, Sequence, PartialSum)
+    functions = (Echo, Sequence, PartialSum, RunningSum, Domain, Doubled)
 
 
 if __name__ == "__main__":

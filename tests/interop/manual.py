@@ -59,7 +59,8 @@ class Reader:
     def __init__(self):
         self.ports = dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
         self.server = self.database = None
-        self.variables = {}
+        self.variables = {"__name__": "__main__"}
+        sys.path.append(os.getcwd())
         os.environ["ANABRANCH_FLIGHT"] = self.moved("127.0.0.1:8815")
         os.environ["ANABRANCH_IDLE_TIMEOUT"] = "1"  # So that no worker outlives the test.
 
@@ -81,6 +82,9 @@ class Reader:
         assert "ready\n" in self.server.stdout, "the server did not start"
 
     def python(self, code):
+        if file := re.match(r"# (\w+\.py)\n", code):
+            Path(file[1]).write_text(code)
+            return
         with redirect_stdout(io.StringIO()) as printed:
             exec(self.moved(code), self.variables)
         if expected := re.findall(r"print\(.*\)  # (.*)", code):

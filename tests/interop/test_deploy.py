@@ -39,7 +39,11 @@ def container():
     """The arguments, the variables and the directory of secrets. Compose and Kubernetes keep the image's."""
     assert not re.search(r"^\s*(command|args|entrypoint|env\w*):", COMPOSE + STATEFUL_SET, re.MULTILINE)
     arguments = json.loads(find(r"^CMD (.*)", DOCKERFILE)[0])
-    return arguments, find(r"^ENV (.*)", DOCKERFILE), find(r"secrets, mountPath: (\S+),", STATEFUL_SET)[0]
+    return (
+        arguments,
+        find(r"^ENV (.*)", DOCKERFILE.partition("AS python")[0]),
+        find(r"secrets, mountPath: (\S+),", STATEFUL_SET)[0],
+    )
 
 
 def systemd():

@@ -36,6 +36,8 @@ def home():
         shutil.copytree(ROOT / "samples", home / "samples")
         (home / "node_modules").symlink_to(EXTENSIONS / "node_modules")
         (home / "bin/anabranch").symlink_to(BINARY)
+        (home / "bin/python3").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+        (home / "bin/python3").chmod(0o755)
         for program in PROGRAMS:
             (home / "bin" / program).symlink_to(shutil.which(program))
         yield home

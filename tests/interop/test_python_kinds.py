@@ -190,10 +190,8 @@ def test_aggregates_group(served, db, name, builtin):
     assert rows(client.fan_out(name, partitions, group_by="g")) == plain
     served.attach(db)
     assert expected(db, f"SELECT g, a.{name}(n) FROM t GROUP BY g") == plain
-    # DuckDB finds a window function only on its search path.
-    db.execute("SET search_path = 'memory.main,a.main'")
     window = "SELECT {} OVER (ORDER BY n ROWS 40 PRECEDING) FROM t WHERE n < 500"
-    assert expected(db, window.format(f"{name}(n)")) == expected(db, window.format(builtin))
+    assert expected(db, window.format(f"a.main.{name}(n)")) == expected(db, window.format(builtin))
 
 
 def test_a_group_without_rows_is_null(served, db):
