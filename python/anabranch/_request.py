@@ -61,6 +61,8 @@ class Request:
     """It is no dataclass or dict, because engines log the reprs of a failed task's arguments."""
 
     def __init__(self, function: str, arguments: Arguments, options: Options) -> None:
+        if not isinstance(function, str):
+            raise TypeError(f"a function is called by its name, and not as a {type(function).__name__}")
         if unknown := sorted(options.keys() - Options.__annotations__.keys()):
             raise TypeError(f"unknown option {unknown[0]!r}; a function's own arguments go in `arguments`")
         columns, filters = options.get("columns"), options.get("filters")

@@ -24,9 +24,12 @@ from ._client import Client
 from ._connection import Connection
 from ._errors import Error
 
+LOADING = "_ANABRANCH_LOADING"
+"""The variable that a worker has while it imports its sources."""
 _PRINTS = "anabranch_python::print"
 # A call's failure is raised to its caller, and need not be logged too.
-_LOG = f"warn,anabranch_core::substream=off,anabranch_flight::wire=off,{_PRINTS}=info"
+_QUIET = ["anabranch::cli::lifecycle", "anabranch_core::substream", "anabranch_flight::wire"]
+_LOG = ",".join(["warn", f"{_PRINTS}=info", *(f"{module}=off" for module in _QUIET)])
 _log = logging.getLogger("anabranch")
 
 
@@ -36,6 +39,8 @@ def start(*functions: Callable[..., Any] | str | os.PathLike[str], **settings: o
     Each is a decorated function or class, also one from a notebook, or the name of a file or module of them.
     `settings` are those of `anabranch serve`, as in `python_workers=4` or `allow_host=["example.com"]`.
     """
+    if LOADING in os.environ:
+        raise RuntimeError('a worker is importing this file; put `start` under `if __name__ == "__main__":`')
     # A deeper directory would be too long for the address of a socket.
     home = Path(
         tempfile.mkdtemp(prefix="anabranch-", dir=None if len(tempfile.gettempdir()) < 60 else "/tmp")
@@ -162,7 +167,8 @@ class _Process:
             name, _, url = line.strip().partition(" ")
             found[name] = url
         self._relay.join()
-        raise Error("no_server", "".join(self._complaints).strip().removeprefix("error: "))
+        complaint = "".join(self._complaints).partition("\nUsage: ")[0].strip().removeprefix("error: ")
+        raise Error("no_server", complaint)
 
     def _relay_log(self) -> None:
         """Through `sys.stderr`, since a notebook shows nothing else."""

@@ -50,6 +50,14 @@ CASES = [
         "SELECT a.largest(n, g) FROM t",
         "SELECT if(n IS NULL, NULL, greatest(n, g)) FROM t",
     ),
+    (
+        "wrapped",
+        "SELECT text FROM t",
+        {},
+        "SELECT a.wrapped(text) FROM t",
+        "SELECT '!' || reverse(text) FROM t",
+    ),
+    ("reused", "SELECT g FROM t", {}, "SELECT a.reused(g) FROM t", "SELECT [g + 1] FROM t"),
     ("slowly", "SELECT n FROM t", {}, "SELECT a.slowly(n) FROM t", "SELECT n + 1 FROM t"),
     ("score", "SELECT text FROM t", {}, "SELECT a.score(text) FROM t", "SELECT length(text) / 2 FROM t"),
     (

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import anabranch
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from anabranch.testing import check
@@ -32,8 +34,8 @@ def listing(*flags, **options):
     ("source", "complaint"),
     [
         ("@anabranch.scalar\ndef f(x) -> int: ...", "'x' needs a type hint"),
-        ("@anabranch.scalar\ndef f(x: int): ...", "the type of its result is not known"),
-        ("@anabranch.scalar\ndef f(x: pa.Array) -> pa.Array: ...", "the type of its result is not known"),
+        ("@anabranch.scalar\ndef f(x: int): ...", "its result is not known"),
+        ("@anabranch.scalar\ndef f(x: pa.Array) -> pa.Array: ...", "its result is not known"),
         ("@anabranch.scalar\ndef f(x: list) -> int: ...", "has no Arrow type"),
         ("@anabranch.scalar\ndef f(x: int | str) -> int: ...", "has no Arrow type"),
         ("@anabranch.scalar\ndef f(x: 'Later') -> int: ...", "name 'Later' is not defined"),
@@ -45,7 +47,15 @@ def listing(*flags, **options):
         ("@anabranch.scalar(returns=pa.string())\ndef f(x: int) -> int: ...", "int cannot be string"),
         ("@anabranch.scalar(workers=2)\ndef f(x: int) -> int: ...", "there is no option 'workers'"),
         ("@anabranch.scalar(max_workers=0)\ndef f(x: int) -> int: ...", "a whole number from 1"),
-        ("@anabranch.scalar('f')\ndef f(x: int) -> int: ...", "it takes a function or a class"),
+        ("@anabranch.scalar('f')\ndef f(x: int) -> int: ...", "options are keywords"),
+        ("anabranch.scalar(pa.Table.from_pydict)", "write one that calls this"),
+        ("@anabranch.scalar\ndef f(x: set[int]) -> int: ...", "use a list"),
+        ("@anabranch.table_in_out\ndef f(batch: list): ...", "takes its batch as"),
+        (
+            "@anabranch.table_in_out\nclass f:\n seen = []\n def process(self, batch): ...",
+            "would share `seen`",
+        ),
+        ("anabranch.start()", "under `if __name__"),
         ("@anabranch.scalar\ndef f(*, k: anabranch.Secret) -> int: ...", "needs its type"),
         ("@anabranch.scalar\nclass f: ...", "needs a method `__call__`"),
         ("@anabranch.row_transform\ndef f(x: int) -> Iterator[int]: ...", "rows that are a NamedTuple"),
@@ -116,7 +126,11 @@ def test_functions_that_no_file_defines():
         from dataclasses import dataclass, field
         import anabranch, pyarrow as pa
 
-        FACTOR = 10
+        import functools
+
+        @functools.cache
+        def factor(depth):
+            return factor(depth - 1) if depth else 10
 
         @dataclass
         class Part:
@@ -128,7 +142,7 @@ def test_functions_that_no_file_defines():
             parts: list[Part] = field(default_factory=list)
             def update(self, n: int):
                 print("saw", n)
-                self.parts.append(Part(FACTOR // n))
+                self.parts.append(Part(factor(2) // n))
             def merge(self, other: scaled):
                 self.parts += other.parts
             def finish(self) -> list[Part]:
@@ -147,7 +161,7 @@ def test_functions_that_no_file_defines():
     """
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(notebook)], capture_output=True, text=True)
     assert done.stdout == "[{'result': [{'n': 10}, {'n': 5}]}]\n", done.stderr
-    for text in ["saw 2\n", "ZeroDivisionError", "in update\n    self.parts.append(Part(FACTOR // n))"]:
+    for text in ["saw 2\n", "ZeroDivisionError", "in update\n    self.parts.append(Part(factor(2) // n))"]:
         assert text in done.stderr
 
 
@@ -184,6 +198,21 @@ def test_a_private_server_is_private_and_takes_settings(tmp_path):
         anabranch.start(python_worker=1)
     with pytest.raises(TypeError, match="needs a decorator"):
         anabranch.start(len)
+
+
+def test_a_batch_comes_as_its_hint_says():
+    @anabranch.table_in_out
+    def in_pandas(batch: pd.DataFrame) -> pd.DataFrame:
+        return batch.assign(n=batch["n"] + 2)
+
+    @anabranch.table_in_out
+    def in_polars(batch: pl.DataFrame) -> pl.DataFrame:
+        return batch.with_columns(pl.col("n") + 2)
+
+    with anabranch.start(in_pandas, in_polars) as client:
+        for name in ["in_pandas", "in_polars"]:
+            added = client.call(name, pa.table({"n": [2**53 + 1, None]})).read_all()
+            assert added["n"].to_pylist() == [2**53 + 3, None]
 
 
 def test_check_passes_what_is_sound_and_names_the_run_that_differs():

@@ -6,7 +6,7 @@ import random
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from typing import Annotated, Any, NamedTuple, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 import anabranch
 import cloudpickle
@@ -87,6 +87,13 @@ MISFITS = [
     (int, "1"),
     (float, 2**60 + 1),
     (float, "1"),
+    (float, np.uint64(2**64 - 1)),
+    (Annotated[float, pa.float32()], 1e300),
+    (Literal["a"], "b"),
+    (list[str], pd.DataFrame({"a": [1]})),
+    (NDArray[np.int64], [2**53 + 1, 1.0]),
+    (NDArray[np.int64], np.array([2.0**53])),
+    (NDArray[np.float64], pa.array([1.0, None])),
     (str, 1),
     (str, "\ud800"),
     (bool, 2),
@@ -140,15 +147,20 @@ def client():
         functions.append(declared(f"show_{name}", hint, str, lambda value: repr(value)))
     for at, (hint, misfit) in enumerate(MISFITS):
         functions.append(declared(f"misfit_{at}", int, hint, constantly(misfit)))
-    for name, kind in [("column", pa.int32()), ("matrix", pa.list_(pa.float32(), 2))]:
+    for name, kind in [
+        ("column", pa.int32()),
+        ("texts", pa.string()),
+        ("moments", pa.timestamp("s")),
+        ("matrix", pa.list_(pa.float32(), 2)),
+    ]:
         make = lambda value: cloudpickle.loads(value[0].as_py())  # noqa: E731
         functions.append(declared(name, pa.BinaryArray, Any, make, returns=kind))
 
     @anabranch.scalar
     def constants(
-        *, on: date, at: datetime, price: Decimal, some: list[int], maybe: int | None = None
+        *, on: date, at: datetime, price: Decimal, some: list[int], clock: time | None = None
     ) -> str:
-        return repr((on, at, price, some, maybe))
+        return repr((on, at, price, some, clock))
 
     # The workers cannot import this module, as they could not a notebook.
     cloudpickle.register_pickle_by_value(__import__(__name__))
@@ -208,6 +220,7 @@ def test_other_spellings_of_a_type_are_taken(client, name, array, shown):
     [
         ("datetime", pa.array([1], pa.timestamp("ns"))),
         ("datetime", pa.array(["2020-01-02T03:04:05.0000001"])),
+        ("datetime", pa.array(["2020-01-02T10.5"])),
         ("zoned", pa.array([1], pa.timestamp("us", "UTC"))),
         ("zoned", pa.array([0], pa.timestamp("ms"))),
         ("time", pa.array([1], pa.time64("ns"))),
@@ -236,6 +249,9 @@ def test_a_column_may_be_of_any_library(client):
             with pytest.raises(anabranch.Error, match="invalid_output"):
                 made("column", make(misfit))
     assert made("matrix", np.array([[1.0, 2], [3, 4]]).T) == [[1, 3], [2, 4]]
+    assert made("texts", np.array(["a\0b", ""])) == ["a\0b", ""]
+    with pytest.raises(anabranch.Error, match="no unit"):
+        made("moments", np.array([1, 2], "datetime64[10s]"))
 
 
 def test_constants_are_converted_exactly(client):
@@ -244,8 +260,13 @@ def test_constants_are_converted_exactly(client):
     assert shown == repr(
         (date(2020, 1, 2), datetime(2020, 1, 2, 3, 4, 5, tzinfo=UTC), Decimal("1.10"), [1], None)
     )
-    with pytest.raises(anabranch.Error, match="cannot be held exactly"):
-        client.call("constants", pa.table({}), {**arguments, "on": "2020-01-02T03:00:00"})
+    for name, text in [
+        ("on", "2020-01-02T03:00:00"),
+        ("on", "2020-01-01T19:00:00-05:00"),
+        ("clock", "01:02:03.123456789"),
+    ]:
+        with pytest.raises(anabranch.Error, match="cannot be held"):
+            client.call("constants", pa.table({}), {**arguments, name: text})
 
 
 @pytest.mark.parametrize(

@@ -231,6 +231,25 @@ def test_a_generator_goes_on_after_a_crash_if_it_gives_the_same_rows(trouble):
     assert failure(reader.read_all).reason == "replay_diverged"
 
 
+def test_a_replay_is_compared_in_all_of_a_long_vector(trouble):
+    assert failure(trouble.start().client.scan("vectors").read_all).reason == "replay_diverged"
+
+
+def test_neither_a_secret_nor_a_task_that_was_left_behind_tells_anyone(trouble, caplog):
+    trouble.start("--python-workers=1")
+    secrets = [anabranch.Secret("any", {"short": "user", "long": "user:SECRET\nSECRET"})]
+    for padding in ["0", "975"]:
+        assert "SEC" not in failure(trouble.call, "indiscreet", padding, secrets=secrets).message
+    trouble.call("indiscreet", "another")
+    assert caplog.records == []
+
+
+def test_hashes_agree_among_workers(trouble):
+    before = trouble.start("--python-workers=1").call("indiscreet", "text")
+    trouble.call("act", "kill_once")
+    assert trouble.call("indiscreet", "text") == before
+
+
 @pytest.mark.parametrize("transport", ["unix", "http"])
 def test_a_generator_runs_once_and_is_closed_when_its_reader_stops(trouble, duckdb, transport):
     trouble.start().server.attach(duckdb, transport)
@@ -248,6 +267,9 @@ def test_no_worker_runs_a_file_that_has_changed(trouble):
     source, interpreter = python_flags("trouble")
     copy = Path(shutil.copy(source.partition("=")[2], trouble.home))
     trouble.start("--python-workers=1", files=[f"--python={copy}", interpreter])
-    copy.write_text(copy.read_text().replace("return os.getpid()", "return 0"))
+    original = copy.read_text()
+    copy.write_text(original.replace("return os.getpid()", "return 0"))
     assert trouble.call("act", "nothing") != [0]
     assert "trouble.py has changed" in failure(trouble.call, "act", "kill_once").message
+    copy.write_text(original)
+    assert trouble.call("act", "nothing") != [0]

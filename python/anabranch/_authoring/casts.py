@@ -45,9 +45,33 @@ def cast(array: Any, to: Any) -> Any:
     try:
         if pa.types.is_dictionary(to):
             array = array.cast(to.value_type).dictionary_encode()
-        return array.cast(to)
+        converted = array.cast(to)
     except pa.ArrowException as error:
         raise MisfitError(f"{array.type} does not fit {to}: {error}") from None
+    if pa.types.is_floating(array.type):
+        _check_floats(array, converted)
+    return converted
+
+
+def _check_floats(floats: Any, converted: Any) -> None:
+    import pyarrow.compute as pc  # It is slow to import.
+
+    if pa.types.is_integer(converted.type):
+        if (pc.max(pc.abs(floats.cast(pa.float64()))).as_py() or 0) >= 2**53:
+            raise MisfitError(
+                "a float this large is no exact integer; pandas makes floats of integers with NULLs"
+            )
+    elif pc.is_inf(converted.cast(pa.float64())).true_count > pc.is_inf(floats.cast(pa.float64())).true_count:
+        raise MisfitError(f"a value is too large for {converted.type}")
+
+
+def from_numpy(values: Any) -> Any:
+    """pyarrow ends NumPy's text at a NUL, and overlooks the 10 of a unit such as `10ms`."""
+    if values.dtype.kind in "US":
+        return pa.array(values.tolist(), pa.string() if values.dtype.kind == "U" else pa.binary())
+    if values.dtype.kind in "mM" and values.dtype.name.partition("[")[2][:1].isdigit():
+        raise MisfitError(f"Arrow has no unit for {values.dtype}")
+    return pa.array(values)
 
 
 def _keeps_meaning(given: Any, to: Any) -> bool:

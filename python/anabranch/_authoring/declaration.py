@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict
 
 import pyarrow as pa
@@ -59,6 +59,8 @@ class Declaration:
     parameters: list[Parameter] = field(default_factory=list)
     methods: dict[str, Method] = field(default_factory=dict)
     """Those that it has. A function is its own `__call__`."""
+    batch_class: Any = None
+    """What a function that takes a table wants each batch as."""
     value: Codec | None = None
     """For a scalar or an aggregate."""
     output: Output | None = None
@@ -96,7 +98,10 @@ def declaration_of(target: object) -> Declaration | None:
     """None for what was not decorated itself, such as a subclass."""
     is_candidate = inspect.isclass(target) or hasattr(type(target), "__get__")
     found = getattr(target, "__dict__", {}).get(ATTRIBUTE) if is_candidate else None
-    return found if isinstance(found, Declaration) else None
+    if not isinstance(found, Declaration):
+        return None
+    # A decorator above ours has copied the attribute to its wrapper, which is what must run.
+    return found if found.target is target else replace(found, target=target)
 
 
 def declare(kind: str, target: Any, options: Options, place: str, hints: Hints) -> Declaration:
@@ -117,6 +122,7 @@ def declare(kind: str, target: Any, options: Options, place: str, hints: Hints) 
         ]
     else:
         _expect(found, next(iter(found.methods)), "the piece" if kind == "table" else "a batch")
+        found.batch_class = None if kind == "table" else _batch_class(main)
     for name, takes in [("plan", ""), ("resume", ""), ("merge", "the other state"), ("finish", "")]:
         _expect(found, name, takes)
     _add_keywords(found, hints)
@@ -178,8 +184,33 @@ def _methods(kind: str, target: Any, hints: Hints) -> dict[str, Method]:
         raise HintError(f"it is built with no arguments, so each needs a default: {error}") from None
     if "__call__" not in names and inspect.isfunction(inspect.getattr_static(target, "setup", None)):
         raise HintError("`setup` runs once in each worker, and so must be a classmethod")
+    if "__call__" not in names:
+        _check_unshared(target)
     is_plain = {name: inspect.isfunction(inspect.getattr_static(target, name)) for name in names}
     return {name: Method.of(getattr(target, name), hints, has_self=is_plain[name]) for name in names}
+
+
+def _check_unshared(state: type) -> None:
+    for owner in state.__mro__:
+        for name, value in vars(owner).items():
+            is_meant = (
+                name.startswith("__")
+                or name.isupper()
+                or "ClassVar" in str(inspect.get_annotations(owner).get(name))
+            )
+            if isinstance(value, list | dict | set | bytearray) and not is_meant:
+                advice = "make it in `__init__`, or write its name in capitals if it is a constant"
+                raise HintError(f"all its states would share `{name}`; {advice}")
+
+
+def _batch_class(main: Method) -> Any:
+    hint = unwrap(main.hints.get(main.positional[0].name, Any)).bare
+    library = getattr(hint, "__module__", "").partition(".")[0]
+    if hint in (Any, pa.RecordBatch, pa.Table) or (
+        library in ("pandas", "polars") and hint.__name__ == "DataFrame"
+    ):
+        return hint
+    raise HintError("it takes its batch as a pa.RecordBatch, a pa.Table, or a DataFrame of pandas or Polars")
 
 
 def _expect(found: Declaration, name: str, takes: str) -> None:
@@ -213,7 +244,7 @@ def _value(method: Method, returns: Any, hints: Hints) -> Codec:
     if any(unwrap(method.hints.get(each.name)).is_array for each in method.positional):
         hint, returns = Any, unwrap(hint).array_type if returns is None else returns
     if unwrap(hint).bare is Any and returns is None and unwrap(hint).note(pa.DataType) is None:
-        raise HintError("the type of its result is not known; give it a hint, or `returns=`")
+        raise HintError("the Arrow type of its result is not known from its hint; say it with `returns=`")
     return hints.codec(hint, returns)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -35,8 +36,10 @@ class Decorator:
         def decorate(target: T) -> T:
             name = getattr(target, "__name__", None)
             try:
-                if name is None or not callable(target) or not hasattr(target, "__dict__"):
-                    raise HintError("it takes a function or a class that was written in Python, and keywords")
+                if isinstance(target, str):
+                    raise HintError("options are keywords, as in `name=`")
+                if name is None or inspect.ismethod(target) or not hasattr(target, "__dict__"):
+                    raise HintError("it takes a `def` or a class with type hints; write one that calls this")
                 if declaration_of(target):
                     raise HintError("it is declared already")
                 hints = Hints({**names, name: target} if isinstance(target, type) else names)

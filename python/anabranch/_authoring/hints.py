@@ -14,7 +14,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 import pyarrow as pa
 
 from .casts import family
-from .codecs import Clock, Codec, Date, Decimals, Dicts, Integer, Lists, Records, Vectors
+from .codecs import Bytes, Choices, Clock, Codec, Date, Decimals, Float, Integer
+from .nested import Dicts, Lists, Records, Vectors
 
 _TYPES: dict[Any, Any] = {
     bool: pa.bool_(),
@@ -28,7 +29,25 @@ _TYPES: dict[Any, Any] = {
     timedelta: pa.duration("us"),
     Decimal: pa.decimal128(38, 18),
 }
-_CODECS = {"date": Date, "time": Clock, "timestamp": Clock, "duration": Clock, "decimal": Decimals}
+_CODECS = {
+    "date": Date,
+    "time": Clock,
+    "timestamp": Clock,
+    "duration": Clock,
+    "decimal": Decimals,
+    "number": Float,
+    "bytes": Bytes,
+}
+# What to write instead, by a class among the hint's bases.
+_ADVICE = {
+    "Series": "a whole column is an array, such as pa.DoubleArray",
+    "Enum": "use the type of its values, or a Literal",
+    "BaseModel": "use a dataclass or a TypedDict",
+    "generic": "use int or float",
+    "set": "use a list",
+    "tuple": "use a NamedTuple, or tuple[T, ...]",
+    "datetime": "use datetime",
+}
 _ARRAY_TYPES: list[Any] = [
     *(pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()),
     *(pa.bool_(), pa.float32(), pa.float64(), pa.date32()),
@@ -105,7 +124,7 @@ class Hints:
         bare, _, _ = unwrapped = unwrap(hint)
         declared = unwrapped.note(pa.DataType) if declared is None else declared
         if get_origin(bare) is Literal and len(kinds := set(map(type, get_args(bare)))) == 1:
-            bare = kinds.pop()
+            return Choices(self.codec(kinds.pop(), declared), get_args(bare))
         if bare is Any and declared is not None:
             bare = {"list": list, "map": dict, "struct": dict}.get(family(declared), Any)
         codec = self._nested(bare, declared) or _simple(bare, declared)
@@ -152,12 +171,22 @@ class Hints:
 def _simple(bare: Any, declared: Any) -> Codec:
     natural = _TYPES.get(bare) if isinstance(bare, type) else None
     if natural is None and (bare is not Any or declared is None):
-        raise HintError(f"{_name(bare)} has no Arrow type; say which it is, as in list[str]")
+        raise HintError(_without_type(bare))
     fits = declared is not None and (natural is None or family(natural) == family(declared))
     kind: Any = declared if fits else natural
     if pa.types.is_dictionary(kind) and family(kind) not in ("text", "bytes"):
         raise HintError(f"only text and bytes can be a dictionary, and not {kind.value_type}")
     return Integer(kind) if pa.types.is_integer(kind) else _CODECS.get(family(kind), Codec)(kind)
+
+
+def _without_type(bare: Any) -> str:
+    if bare is Any:
+        return "a list, a dict or a field has no Arrow type until it says what it holds, as list[str] does"
+    bases = [each.__name__ for each in getattr(get_origin(bare) or bare, "__mro__", ())]
+    advice = next(
+        (_ADVICE[name] for name in bases if name in _ADVICE), "use one type such as str, and convert it"
+    )
+    return f"{_name(bare)} has no Arrow type; {advice}"
 
 
 def _vector_item(arguments: tuple[Any, ...]) -> Any:

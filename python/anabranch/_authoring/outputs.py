@@ -10,9 +10,10 @@ from typing import Any, get_args, get_origin
 import pyarrow as pa
 
 from .._input import Input
-from .casts import MisfitError, cast, family
-from .codecs import Codec, Records
+from .casts import MisfitError, cast, family, from_numpy
+from .codecs import Codec
 from .hints import HintError, Hints, is_record, unwrap
+from .nested import Records
 
 _STREAMS = [
     list,
@@ -78,16 +79,21 @@ def as_column(values: Any, kind: Any, codec: Callable[[], Codec]) -> Any:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return cast(values, kind)
     if isinstance(values, list | tuple | range):
-        return codec().write(values)
+        return codec().convert(values)
     if getattr(values, "dtype", None) is None:
         raise MisfitError(f"a column is an array or a list, and not a {type(values).__name__}")
     if getattr(values, "ndim", 1) == 2 and family(kind) == "list":
-        return cast(pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), values.shape[1]), kind)
+        return cast(
+            pa.FixedSizeListArray.from_arrays(
+                cast(from_numpy(values.reshape(-1)), kind.value_type), values.shape[1]
+            ),
+            kind,
+        )
     if getattr(values.dtype, "kind", None) == "O" and getattr(values.dtype, "name", None) == "object":
-        return codec().write(list(values))
+        return codec().convert(values)
     try:
         is_stream = hasattr(values, "__arrow_c_stream__")
-        return cast(pa.chunked_array(values) if is_stream else pa.array(values), kind)
+        return cast(pa.chunked_array(values) if is_stream else from_numpy(values), kind)
     except pa.ArrowException as error:
         raise MisfitError(str(error)) from None
 
@@ -107,7 +113,7 @@ def as_batch(table: Any, schema: Any) -> Any:
         raise MisfitError(f"it must give a batch, a table or a frame, and gave a {type(table).__name__}")
     if names != schema.names:
         if sorted(names) != sorted(set(schema.names)):
-            raise MisfitError(f"it gave the columns {names}, and is declared to give {schema.names}")
+            raise MisfitError(f"it gave the columns {names}, and must give {schema.names}; see `returns=`")
         columns = [columns[names.index(name)] for name in schema.names]
     return batch_of([_field(*each) for each in zip(columns, schema, strict=True)], schema)
 

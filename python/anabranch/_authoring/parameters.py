@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_or
 import pyarrow as pa
 
 from .._request import Secret
-from .casts import MisfitError
-from .codecs import Codec
+from .casts import MisfitError, family
+from .codecs import Clock, Codec
 from .hints import Hint, HintError, Hints, unwrap
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ class Parameter:
         """What the author's code gets for a column: the array, or a list of objects."""
         try:
             if self.array is None:
-                return array.to_pylist() if self.codec is None else self.codec.read(array)
+                return (self.codec or _for_any(array.type)).read(array)
         except (MisfitError, OverflowError, pa.ArrowException) as error:
             raise BadInputError(f"argument {self.name!r}: {error}") from None
         array = pa.chunked_array([array]) if self.array is pa.ChunkedArray else array
@@ -75,6 +75,10 @@ class Parameter:
                 f"argument {self.name!r} must be a {self.array.__name__}, but is {array.type}"
             )
         return array
+
+
+def _for_any(kind: Any) -> Codec:
+    return Clock(kind) if family(kind) in ("time", "timestamp", "duration") else Codec(kind)
 
 
 class BadInputError(Exception):
@@ -168,6 +172,6 @@ def _typed(found: Parameter, hint: Any, unwrapped: Hint, hints: Hints) -> Parame
 def _written(parameter: Parameter, values: list[Any]) -> Any:
     assert parameter.codec is not None
     try:
-        return parameter.codec.write(values)
+        return parameter.codec.convert(values)
     except MisfitError as error:
         raise HintError(f"the default of {parameter.name!r}: {error}") from None

@@ -7,12 +7,14 @@ import marshal
 import pickle
 import sys
 from collections.abc import Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 SUFFIX = ".pickle"
 _HOME = "anabranch_shipped"
+_CACHED: Any = type(cache(len))
 
 
 def ship(functions: Sequence[Any], path: Path) -> None:
@@ -27,6 +29,9 @@ def ship(functions: Sequence[Any], path: Path) -> None:
                 # A traceback needs the file's name, which cloudpickle drops, and a notebook cell's lines.
                 sources[each.co_filename] = linecache.getlines(each.co_filename)
                 return marshal.loads, (marshal.dumps(each),)
+            if isinstance(each, _CACHED) and each.__module__ == "__main__":
+                # cloudpickle would send only its name.
+                return _cached, (each.__wrapped__, each.cache_parameters()), vars(each)
             reduced = super().reducer_override(each)
             if reduced is not NotImplemented and _can_move(each):
                 by_value.append(each)
@@ -64,6 +69,10 @@ def receive(path: Path) -> list[Any]:
         each.__module__, each.__qualname__ = _HOME, name
         setattr(home, name, each)
     return list(functions)
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 def _can_move(each: Any) -> bool:

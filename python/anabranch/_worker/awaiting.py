@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain
 from typing import Any
 
 _END = object()
@@ -55,18 +54,6 @@ def gathered(work: Callable[[Any], Awaitable[Any]], items: Sequence[Any], at_onc
 
     awaited(run())
     return results
-
-
-async def begun(result: Any, items: int) -> Any:
-    """Awaits a result, or the first `items` of an async generator."""
-    if not isinstance(result, AsyncIterable):
-        return await result
-    first, rest = [], aiter(result)
-    async for item in rest:
-        first.append(item)
-        if len(first) == items:
-            return chain(first, pulled(rest))
-    return first
 
 
 def pulled(items: Iterable[Any] | AsyncIterable[Any]) -> Iterator[Any]:

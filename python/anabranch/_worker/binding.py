@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import inspect
+import json
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from urllib.parse import quote
 
 import pyarrow as pa
 
 from .._authoring.casts import MisfitError
-from .._authoring.codecs import Records
 from .._authoring.declaration import Declaration
 from .._authoring.hints import HintError, Hints
+from .._authoring.nested import Records
 from .._authoring.outputs import as_batch, batch_of, rows_codec
 from .._authoring.parameters import Parameter
+from .._export import pandas_frame, polars_frame
 from .._input import cut
 from .._request import Secret
 from .awaiting import awaited, pulled
@@ -46,7 +50,8 @@ class Binding:
         if parameter.secret_type is None:
             return parameter.read(array)[0]
         [secret] = array.to_pylist()
-        self._secrets += [each for each in secret["values"].values() if isinstance(each, str)]
+        for text in (each for each in secret["values"].values() if isinstance(each, str)):
+            self._secrets += [text, repr(text)[1:-1], json.dumps(text)[1:-1], quote(text, safe="")]
         return Secret(
             parameter.secret_type.name, secret["values"], scope=secret["scope"], name=secret["name"]
         )
@@ -70,7 +75,7 @@ class Binding:
             self.schema, self.records = output.schema, output.records
 
     def without_secrets(self, text: str) -> str:
-        for secret in self._secrets:
+        for secret in sorted(self._secrets, key=len, reverse=True):
             text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
         return text
 
@@ -94,18 +99,20 @@ class Binding:
         """The arguments for each row, or None where one is NULL that may not be."""
         columns = self.columns(batch)
         rows: list[Any] = list(zip(*columns, strict=True)) if columns else [()] * batch.num_rows
-        for values in self.required_with_nulls(batch, columns):
-            rows = [None if value is None else row for row, value in zip(rows, values, strict=True)]
+        for parameter, array, values in zip(self._columns, batch.columns, columns, strict=True):
+            # A dictionary can hold NULLs that its array does not count.
+            if not parameter.is_optional and (array.null_count or pa.types.is_dictionary(array.type)):
+                rows = [None if value is None else row for row, value in zip(rows, values, strict=True)]
         return rows
 
-    def required_with_nulls(self, batch: Any, columns: list[Any]) -> list[list[Any]]:
-        each = zip(self._columns, batch.columns, columns, strict=False)
-        # A dictionary can hold NULLs that its array does not count.
-        return [
-            values
-            for parameter, array, values in each
-            if not parameter.is_optional and (array.null_count or pa.types.is_dictionary(array.type))
-        ]
+    def table(self, batch: Any) -> Any:
+        """A batch as the class that the function's hint names."""
+        wanted = self.declaration.batch_class
+        if wanted in (Any, pa.RecordBatch):
+            return batch
+        table, library = pa.Table.from_batches([batch]), wanted.__module__.partition(".")[0]
+        frame = {"pandas": pandas_frame, "polars": polars_frame}.get(library)
+        return table if frame is None else frame(sys.modules[library], table)
 
     @property
     def page_items(self) -> int:
@@ -117,17 +124,18 @@ class Binding:
         if result is None:
             return []
         if not self.declaration.output.is_several:
-            return [result] if self.records else list(cut(as_batch(result, self.schema)))
+            return [self.records.frozen(result)] if self.records else list(cut(as_batch(result, self.schema)))
         if isinstance(result, str | bytes | dict) or hasattr(result, "_fields"):
             raise MisfitError(f"it must yield or return a list, and returned a {type(result).__name__}")
         if self.records:
-            return pulled(result)
+            frozen = self.records.frozen
+            return list(map(frozen, result)) if isinstance(result, list) else map(frozen, pulled(result))
         return (piece for table in pulled(result) for piece in cut(as_batch(table, self.schema)))
 
     def batch(self, items: list[Any]) -> Any:
         """A page of those as one batch, or None."""
         if self.records is None or not items:
             return items[0] if items else None
-        if any(each is None for each in items):
+        if None in items:
             raise MisfitError("a row cannot be None")
         return batch_of(self.records.columns(items), self.schema)

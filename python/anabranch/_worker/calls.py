@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from .._authoring.casts import MisfitError, cast
 from .._authoring.outputs import as_batch, as_column
-from .awaiting import awaited, begun, gathered
+from .awaiting import awaited, gathered
 from .binding import Binding
 from .cursor import PAGE_ROWS, Cursor
 from .failures import pickled, unpickled
@@ -33,12 +34,14 @@ def process(binding: Binding, state: Any, batch: Any) -> Answer:
         return Answer(pa.RecordBatch.from_arrays([_scalar(binding, batch)], schema=binding.schema))
     if declaration.is_stateful:
         state = binding.new_state() if state is None else state
-        return _stateful(binding, state, awaited(binding.method("process", state)(batch)), is_first=True)
+        return _stateful(
+            binding, state, awaited(binding.method("process", state)(binding.table(batch))), is_first=True
+        )
     if declaration.takes_arrays:
         return _transform_columns(binding, batch)
     assert declaration.output is not None
     if declaration.kind == "table_in_out" and not declaration.output.is_several and not binding.records:
-        result = awaited(binding.method("__call__")(batch))
+        result = awaited(binding.method("__call__")(binding.table(batch)))
         return Answer(None if result is None else as_batch(result, binding.schema))
     return resume(binding, Cursor(batch, batch.num_rows if declaration.kind == "row_transform" else 1))
 
@@ -92,9 +95,13 @@ def _scalar(binding: Binding, batch: Any) -> Any:
     if declaration.methods["__call__"].is_async:
 
         async def call(row: Any) -> Any:
-            return None if row is None else await function(*row)
+            return None if row is None else codec.frozen(await function(*row))
 
         return codec.write(gathered(call, binding.rows(batch), _concurrency(binding)))
+    if codec.is_mutable:
+        return codec.write(
+            [None if row is None else codec.frozen(function(*row)) for row in binding.rows(batch)]
+        )
     # `map` would take a StopIteration from the function for the end of the rows.
     if batch.num_columns != 1:
         return codec.write([None if row is None else function(*row) for row in binding.rows(batch)])
@@ -120,7 +127,7 @@ def _stateful(binding: Binding, state: Any, result: Any, *, is_first: bool) -> A
         return Answer(state=state)
     more = "resume" in binding.declaration.methods and (is_first or result is not None)
     if isinstance(result, list) and binding.records:
-        return Answer(binding.batch(result), state, more=more)
+        return Answer(binding.batch(list(map(binding.records.frozen, result))), state, more=more)
     return Answer(None if result is None else as_batch(result, binding.schema), state, more=more)
 
 
@@ -134,18 +141,42 @@ def _answers(binding: Binding, source: Any, first_row: int) -> Iterator[Iterable
         arguments = [unpickled(source)] if "plan" in declaration.methods else binding.positional_constants()
         yield binding.items(awaited(function(*arguments)))
     elif declaration.kind == "table_in_out":
-        yield binding.items(awaited(function(source)))
+        yield binding.items(awaited(function(binding.table(source))))
     elif not declaration.methods["__call__"].is_async:
         for row in binding.rows(source.slice(first_row)):
             yield () if row is None else binding.items(function(*row))
     else:
+        rows, window = binding.rows(source.slice(first_row)), _WINDOW * _concurrency(binding)
+        for start in range(0, len(rows), window):
+            yield from _awaited_together(binding, rows[start : start + window])
 
-        async def call(row: Any) -> Any:
-            return None if row is None else await begun(function(*row), PAGE_ROWS)
 
-        rows, at_once = binding.rows(source.slice(first_row)), _concurrency(binding)
-        for start in range(0, len(rows), _WINDOW * at_once):
-            yield from map(binding.items, gathered(call, rows[start : start + _WINDOW * at_once], at_once))
+def _awaited_together(binding: Binding, rows: list[Any]) -> Iterator[Iterable[Any]]:
+    """An async generator runs for up to a page beside the others, and then alone."""
+    function, records = binding.method("__call__"), binding.records
+    assert records is not None
+    unfinished: list[Any] = []
+
+    async def begin(row: Any) -> Iterable[Any]:
+        if row is None:
+            return ()
+        result = function(*row)
+        if not isinstance(result, AsyncGenerator):
+            return binding.items(await result)
+        first = []
+        unfinished.append(result)
+        async for item in result:
+            first.append(records.frozen(item))
+            if len(first) == PAGE_ROWS:
+                return chain(first, binding.items(result))
+        unfinished.remove(result)
+        return first
+
+    try:
+        yield from gathered(begin, rows, _concurrency(binding))
+    finally:
+        for generator in unfinished:
+            awaited(generator.aclose())
 
 
 def _concurrency(binding: Binding) -> int:
@@ -181,7 +212,7 @@ def values(binding: Binding, parts: list[list[bytes]]) -> Any:
     assert binding.declaration.value is not None
     states = (_merged(binding, each) for each in parts)
     results = [None if state is None else awaited(binding.method("finish", state)()) for state in states]
-    return binding.declaration.value.write(results)
+    return binding.declaration.value.convert(results)
 
 
 def _merged(binding: Binding, parts: list[bytes]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 from .._authoring.casts import MisfitError
@@ -24,8 +25,8 @@ class RefusalError(Exception):
         self.reason = reason
 
 
-def failure(error: BaseException) -> tuple[str, str]:
-    """Its reason and its message."""
+def failure(error: BaseException, blanked: Callable[[str], str]) -> tuple[str, str]:
+    """Its reason and its message. Secrets are `blanked` before any text is cut."""
     if isinstance(error, RefusalError):
         return error.reason, str(error)
     if isinstance(error, MisfitError | BadInputError):
@@ -33,15 +34,15 @@ def failure(error: BaseException) -> tuple[str, str]:
     parts: list[str] = []
     cause: BaseException | None = error
     while cause is not None and len(parts) < _MOST_CAUSES:
-        parts.append(_told(cause))
+        parts.append(_told(cause, blanked))
         cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
-    return "handler_unavailable" if isinstance(error, TransientError) else "handler_failed", "\nfrom ".join(
+    return "handler_unavailable" if isinstance(error, TransientError) else "handler_failed", "\n  from ".join(
         parts
     )
 
 
-def _told(error: BaseException) -> str:
-    text = "".join(traceback.format_exception_only(error)).strip()
+def _told(error: BaseException, blanked: Callable[[str], str]) -> str:
+    text = blanked("".join(traceback.format_exception_only(error))).strip()
     frames = [each for each in traceback.extract_tb(error.__traceback__) if not _is_plumbing(each.filename)]
     # A library's frames say little, but for the one that raised.
     frames = [each for each in frames[:-1] if not _is_library(each.filename)] + frames[-1:]

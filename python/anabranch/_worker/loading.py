@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import os
 import sys
 import sysconfig
 import zlib
@@ -15,16 +16,19 @@ from typing import Any
 
 from .._authoring import shipping
 from .._authoring.declaration import Declaration, declaration_of
+from .._server import LOADING
 from .failures import RefusalError
 
 
 def load(sources: Sequence[str]) -> list[Declaration]:
     found: dict[int, Declaration] = {}
     for source in sources:
+        os.environ[LOADING] = source
         declarations = list(filter(None, map(declaration_of, _contents(source))))
+        del os.environ[LOADING]
         if not declarations:
             raise RefusalError(f"{source} has no function with a decorator such as @anabranch.scalar")
-        found.update((id(each), each) for each in declarations)
+        found.update((id(each.target), each) for each in declarations)
     _check_overloads(list(found.values()))
     return list(found.values())
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -30,10 +32,17 @@ class _Logs(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.lines: list[tuple[int, str]] = []
+        # A task keeps the list of the call that made it, so one that outlives that tells no later caller.
+        self._owner: ContextVar[list[tuple[int, str]]] = ContextVar("lines")
+
+    def begin(self) -> None:
+        self.lines = []
+        self._owner.set(self.lines)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if len(self.lines) < _MOST_LOGS:
-            self.lines.append((record.levelno, self.format(record)))
+        lines = self._owner.get(self.lines)
+        if len(lines) < _MOST_LOGS:
+            lines.append((record.levelno, self.format(record)))
 
 
 class Worker:
@@ -62,11 +71,11 @@ class Worker:
         head = request.head
         for number in head.get("forget", ()):
             self._kept.pop(number, None)
-        self._logs.lines.clear()
+        self._logs.begin()
         try:
             reply: Message = getattr(self, f"_on_{head['op']}")(request)
         except BaseException as error:
-            reason, message = failure(error)
+            reason, message = failure(error, partial(self._sendable, head))
             return Message({"failure": [reason, self._sendable(head, message)]})
         if self._logs.lines:
             reply.head["logs"] = [(level, self._sendable(head, text)) for level, text in self._logs.lines]

@@ -166,17 +166,19 @@ impl Accepts {
     fn narrow(param: Param, accepts: Self) -> Param {
         use DataType::*;
         match accepts {
-            Self::Timestamp => param.accepting("is_timestamp", |given| {
+            Self::Timestamp => param.accepting("the hint datetime: cast it to a timestamp", |given| {
                 matches!(values_of(given), Timestamp(..) | Null) || values_of(given).is_string()
             }),
-            Self::Duration => param.accepting("is_duration", |given| {
+            Self::Duration => param.accepting("the hint timedelta: cast it to a duration", |given| {
                 matches!(given, Duration(_) | Interval(arrow::datatypes::IntervalUnit::MonthDayNano) | Null)
             }),
-            Self::Decimal => param.accepting("is_decimal", |given| {
-                given.is_null()
-                    || values_of(given).is_string()
-                    || (given.is_numeric() && !given.is_floating())
-            }),
+            Self::Decimal => {
+                param.accepting("the hint Decimal: cast it to a decimal, or read it as text", |given| {
+                    given.is_null()
+                        || values_of(given).is_string()
+                        || (given.is_numeric() && !given.is_floating())
+                })
+            }
         }
     }
 }

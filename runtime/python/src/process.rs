@@ -9,7 +9,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{fs, io};
+use std::{env, fs, io};
 
 use anabranch_core::{Error, ErrorKind};
 use futures::FutureExt;
@@ -58,6 +58,8 @@ impl Process {
         // In a group of its own it hears no Ctrl-C, and its children end with it.
         let mut child = Command::new(interpreter)
             .args(["-m", "anabranch._worker"])
+            // A state or a replay that goes by `hash` must get the same in every worker, and on every replica.
+            .env("PYTHONHASHSEED", env::var_os("PYTHONHASHSEED").unwrap_or("1".into()))
             .stdin(OwnedFd::from(their_requests))
             .stdout(OwnedFd::from(their_lifeline))
             .stderr(Stdio::piped())
@@ -145,8 +147,8 @@ impl Process {
             let line = String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(&bytes));
             tracing::info!(target: "anabranch_python::print", worker = self.id, "{line}");
             let mut last_words = last_words.lock();
-            let is_start =
-                line.starts_with("Fatal Python error: ") || line.contains("Error while finding module");
+            let is_start = line.starts_with("Fatal Python error: ")
+                || line.contains("Error while finding module specification");
             let is_frame = !last_words.is_empty() && line.starts_with("  File ") && !is_plumbing(&line);
             if (is_start || is_frame) && last_words.len() < MOST_LAST_WORDS {
                 last_words.push(line.into_owned());

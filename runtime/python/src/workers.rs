@@ -141,32 +141,37 @@ impl Workers {
     }
 
     async fn load(self: &Arc<Self>) -> Result<(Worker, Reply)> {
-        let Settings { sources, interpreter, .. } = &self.settings;
-        let unavailable = |why: &dyn std::fmt::Display| {
-            Error::new(ErrorKind::FailedPrecondition, "python_unavailable", why)
-        };
+        let interpreter = &self.settings.interpreter;
         let (process, socket, watching) = Process::start(interpreter).map_err(|error| {
             self.queue.lock().not_started();
-            unavailable(&format_args!("cannot run {}: {error}", interpreter.display()))
+            unavailable(format_args!("cannot run {}: {error}", interpreter.display()))
         })?;
         let workers = Arc::downgrade(self);
         self.spawn(
             watching.map(move |()| workers.upgrade().iter().for_each(|workers| workers.update(Queue::ended))),
         );
-        let mut worker = Worker::new(process, socket);
+        let loaded = self.load_into(Worker::new(process.clone(), socket)).await;
+        // A thread that its imports started would keep it, and its place, for ever.
+        loaded.inspect_err(|_| process.kill("it could not load its functions"))
+    }
+
+    async fn load_into(&self, mut worker: Worker) -> Result<(Worker, Reply)> {
+        let Settings { sources, interpreter, .. } = &self.settings;
         let reply =
             match self.ask_slowly(&mut worker, Op::Load { version: VERSION, sources: sources.clone() }).await
             {
                 Ok(reply) => reply,
                 Err((error, false)) => return Err(error),
-                Err((error, true)) if error.message().contains("No module named 'anabranch'") => {
+                Err((error, true))
+                    if error.reason() == "worker_died" && error.message().contains("No module named") =>
+                {
                     let advice = "install it there, or name another Python with python_interpreter";
-                    return Err(unavailable(&format_args!(
-                        "{} lacks the package `anabranch`; {advice}",
+                    return Err(unavailable(format_args!(
+                        "{} lacks the package `anabranch`, or one that it needs; {advice}",
                         interpreter.display()
                     )));
                 }
-                Err((error, true)) => return Err(unavailable(&error.message())),
+                Err((error, true)) => return Err(unavailable(error.message())),
             };
         let (functions, checksums) =
             self.loaded.get_or_init(|| (reply.functions.clone(), reply.checksums.clone()));
@@ -174,7 +179,7 @@ impl Workers {
         let changed = reply.checksums.iter().find(differs).map(|(file, _)| file.as_str());
         match changed.or((*functions != reply.functions).then_some("a declaration")) {
             Some(what) => {
-                Err(unavailable(&format_args!("{what} has changed since the server started; start it again")))
+                Err(unavailable(format_args!("{what} has changed since the server started; start it again")))
             }
             None => Ok((worker, reply)),
         }
@@ -217,6 +222,10 @@ impl Workers {
             (error, is_final)
         })
     }
+}
+
+fn unavailable(why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::FailedPrecondition, "python_unavailable", why)
 }
 
 impl Drop for Workers {

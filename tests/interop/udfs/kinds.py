@@ -1,6 +1,7 @@
 """A function of each kind and form, for the tests to call."""
 
 import asyncio
+import functools
 import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
@@ -8,8 +9,10 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple, TypedDict
 
 import anabranch
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 
 class Word(NamedTuple):
@@ -77,6 +80,29 @@ def greet(
     return f"{greeting} {name} {len(key.values['api_key'])}"
 
 
+def backwards(function):
+    @functools.wraps(function)
+    def wrapper(text):
+        return function(text)[::-1]
+
+    return wrapper
+
+
+@backwards
+@anabranch.scalar
+def wrapped(text: str) -> str:
+    return f"{text}!"
+
+
+@anabranch.scalar
+class reused:
+    def __init__(self):
+        self.buffer = np.zeros(1, np.int64)
+
+    def __call__(self, n: int) -> NDArray[np.int64]:
+        return np.add(n, 1, out=self.buffer)
+
+
 @anabranch.row_transform
 def words(text: str, *, least: int = 1) -> Iterator[Word]:
     yield from (Word(word, len(word)) for word in text.split() if len(word) >= least)
@@ -101,8 +127,9 @@ def upto(n: int) -> Iterator[Number]:
 
 @anabranch.row_transform
 async def upto_later(n: int) -> AsyncIterator[Number]:
-    for each in range(n):
-        yield Number(each)
+    row = Number(0)
+    for row.n in range(n):
+        yield row
 
 
 @anabranch.row_transform(returns=Word)
@@ -114,8 +141,10 @@ def split(text: pa.StringArray):
 
 @anabranch.table
 def pairs(count: int, *, case: Literal["upper", "lower"] = "lower") -> Iterator[Pair]:
+    row = {}
     for n in range(count):
-        yield {"n": n, "text": getattr(f"Row {n}", case)()}
+        row.update(n=n, text=getattr(f"Row {n}", case)())
+        yield row
 
 
 @anabranch.table(returns=Number)

@@ -1,6 +1,8 @@
 """Functions that fail in every way. Each notes what it did in the folder that TROUBLE names."""
 
+import asyncio
 import ctypes
+import logging
 import os
 import re
 import signal
@@ -10,12 +12,16 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import anabranch
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 HOME = Path(os.environ["TROUBLE"])
+# As many a library does, which keeps a Python from exiting by itself.
+threading.Thread(target=time.sleep, args=[600]).start()
 
 
 def note(what):
@@ -147,3 +153,32 @@ def trickle(count: int) -> Iterator[Row]:
     for n in range(count):
         time.sleep(0.1)
         yield Row(n)
+
+
+class Vector(NamedTuple):
+    vector: NDArray[np.int8]
+
+
+@anabranch.table
+def vectors() -> Iterator[Vector]:
+    """Each run differs, where a `repr` would not show it."""
+    runs = note("started")
+    for n in range(3000):
+        if n == 2500:
+            misbehave("kill_once")
+        yield Vector(np.eye(1, 1200, 600 + runs, np.int8)[0])
+
+
+@anabranch.scalar
+async def indiscreet(
+    how: str, *, key: Annotated[anabranch.Secret | None, anabranch.SecretType("any")]
+) -> int:
+    async def later():
+        await asyncio.sleep(0.05)
+        logging.getLogger("anabranch").warning("left behind by %s", how)
+
+    if key is None:
+        await asyncio.sleep(0.3)
+        return hash(how)
+    indiscreet.task = asyncio.ensure_future(later())
+    raise KeyError("x" * int(how) + key.values["long"])

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anabranch_values::{Extension, cast_exactly, cast_strictly, children, values_of};
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type, TimeUnit};
 
 use super::value::Value;
 use crate::{Error, Result};
@@ -201,12 +201,33 @@ fn constants(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     }
     match (family(from), to) {
         (Family::List, _) if from.is_nested() => lists(array, to, constants),
-        // Arrow would cut a time of day off.
-        (Family::Text, DataType::Date32) => {
-            column(&cast(array, &DataType::Timestamp(TimeUnit::Microsecond, None))?, to)
-        }
+        (
+            Family::Text,
+            DataType::Date32 | DataType::Time32(_) | DataType::Time64(_) | DataType::Timestamp(..),
+        ) => parsed_time(array, to),
         _ => column(array, to),
     }
+}
+
+/// Arrow's own parsing would cut what is finer than the type, and drop a zone that the type has no place for.
+fn parsed_time(text: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    use DataType::{Time32, Time64, Timestamp};
+    let zone = match to {
+        Time32(_) | Time64(_) => return column(&cast(text, &Time64(TimeUnit::Nanosecond))?, to),
+        Timestamp(_, zone) => zone.clone(),
+        _ => None,
+    };
+    // Only text that names its own zone is the same moment wherever it is read.
+    let read_in =
+        |zone: &str| cast(&cast(text, &Timestamp(TimeUnit::Second, Some(zone.into())))?, &DataType::Int64);
+    let (here, there) = (read_in("+00:00")?, read_in("+01:00")?);
+    let mut moments = here.as_primitive::<Int64Type>().iter().zip(there.as_primitive::<Int64Type>());
+    if zone.is_none() && moments.any(|(here, there)| here.is_some() && here == there) {
+        return Err(Error::invalid(format!("a time with a zone cannot be held as {to}")));
+    }
+    // Nanoseconds reach only from 1677 to 2262.
+    let finest = cast(text, &Timestamp(TimeUnit::Nanosecond, zone.clone()));
+    column(&finest.or_else(|_| cast(text, &Timestamp(TimeUnit::Microsecond, zone)))?, to)
 }
 
 fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {

@@ -69,7 +69,7 @@ impl Remote {
     }
 }
 
-/// An error whose text a server chose, as one line.
+/// An error whose text a server chose. Only an indented line, as of a traceback, stays one: it cannot pass for ours.
 pub(super) fn from_server(error: anabranch_core::Error) -> anyhow::Error {
-    anyhow!(printable(&error.to_string()))
+    anyhow!(Vec::from_iter(error.to_string().split("\n  ").map(printable)).join("\n  "))
 }
