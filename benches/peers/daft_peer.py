@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 set_up, rows = sys.argv[1], int(sys.argv[2])
 TEXT = daft.DataType.string()
+# In threads, which is its default, a row function is slower than in a process.
 function = {
     "process": daft.func(addresses.domain, return_dtype=TEXT, use_process=True),
-    "default": daft.func(addresses.domain, return_dtype=TEXT),
     "batch": daft.func.batch(return_dtype=TEXT)(lambda texts: addresses.domains(texts)),
 }[set_up]
 frame = daft.from_arrow(addresses.table(rows).select(["text"])).collect()

@@ -19,14 +19,14 @@ from pyarrow import flight
 
 FUNCTIONS = servers.HERE / "python_functions.py"
 FLAGS = [f"--python={FUNCTIONS}", f"--python-interpreter={sys.executable}"]
-DAFT = {"process": "Daft, in a process", "default": "Daft, in threads", "batch": "Daft, a batch function"}
+DAFT = {"process": "Daft, in a process", "batch": "Daft, a batch function"}
 BATCH = pa.record_batch({"n": pa.arange(0, 2048)})
 
 table = cache(addresses.table)
 
 
 def cases(quick: bool) -> Iterator[Case]:
-    rows, batches = (10_000, 10) if quick else (1_000_000, 2000)
+    rows, batches = (10_000, 10) if quick else (1_000_000, 1000)
     rate = partial(Case, unit="million rows/s", amount=rows / 1e6)
     regex = partial(rate, "Python regex", ours=partial(from_python, rows))
     yield regex(baseline="a plain loop", theirs=partial(plain_loop, rows))
@@ -62,7 +62,7 @@ def cases(quick: bool) -> Iterator[Case]:
         is_time=True,
     )
     timed = partial(Case, unit="ms", amount=1e3, is_time=True)
-    sides = {"ours": partial(large_state, 10 * batches), "theirs": partial(large_state, batches)}
+    sides = {"ours": partial(large_state, 5 * batches), "theirs": partial(large_state, batches // 2)}
     yield timed("Python state of 50 MB, ten times the batches", baseline="a tenth of that", **sides)
     yield timed(
         "Python start to the first result",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypedDict
 
 import pyarrow as pa
@@ -66,11 +67,11 @@ class Declaration:
     output: Output | None = None
     """For the other kinds."""
 
-    @property
+    @cached_property
     def columns(self) -> list[Parameter]:
         return [each for each in self.parameters if each.role == "column"]
 
-    @property
+    @cached_property
     def takes_arrays(self) -> bool:
         return any(each.array for each in self.columns)
 

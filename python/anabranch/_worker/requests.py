@@ -18,7 +18,7 @@ from .cursor import Cursor
 from .describing import describe
 from .failures import RefusalError, failure, pickled, unpickled
 from .loading import checksums, load
-from .wire import VERSION, Message, Wire, read_batch, row_of, write_batch
+from .wire import VERSION, Message, Wire, read_batch, row_of
 
 # The server takes a snapshot of such a state after every call, so it comes and goes with the batch.
 _SMALL_STATE = 16 << 10
@@ -123,7 +123,8 @@ class Worker:
         return unpickled(request.blob) if request.blob else None
 
     def _on_process(self, request: Message) -> Message:
-        answer = calls.process(self._binding(request), self._take_state(request), read_batch(request.data))
+        binding = self._binding(request)
+        answer = calls.process(binding, self._take_state(request), binding.inputs.read(request.data))
         return self._reply(request, answer)
 
     def _on_resume(self, request: Message) -> Message:
@@ -155,22 +156,22 @@ class Worker:
         head = {"more": True} if more else {}
         if parents is not None and batch is not None:
             head["has_parents"], batch = True, batch.append_column("", parents)
-        data = b"" if batch is None else write_batch(batch)
+        data = b"" if batch is None else self._binding(request).outputs.write(batch)
         if state is None:
             return Message(head, data=data)
         if isinstance(state, Cursor):
             is_due = state.is_replayable
         else:
             is_due = not request.head.get("is_kept") and len(request.blob) <= _SMALL_STATE
-        return self._keep(request, head, state, pickled(state) if is_due else None)._replace(data=data)
+        return self._keep(request, head, state, pickled(state) if is_due else None, data)
 
-    def _keep(self, request: Message, head: dict[str, Any], state: Any, snapshot: bytes | None) -> Message:
+    def _keep(self, request: Message, head: dict[str, Any], state: Any, snapshot: bytes | None, data: Any = b"") -> Message:
         """Keeps a state here, unless its snapshot is small and says all."""
         is_live = isinstance(state, Cursor)
         if state is not None and (snapshot is None or len(snapshot) > _SMALL_STATE or is_live):
             self._kept[request.head["state"]] = state
             head["kept"] = "cursor" if is_live else "state"
-        return Message(head, snapshot or b"")
+        return Message(head, snapshot or b"", data)
 
 
 def _parts(request: Message) -> list[list[bytes]]:

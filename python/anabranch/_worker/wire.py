@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import select
 import socket
 import struct
 from typing import Any, NamedTuple
@@ -24,8 +25,12 @@ class Wire:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._read = open(connection.fileno(), "rb", 1 << 16, closefd=False).read  # noqa: SIM115
+        self._arrivals = select.poll()
+        self._arrivals.register(connection, select.POLLIN)
 
     def receive(self) -> Message | None:
+        # A read that waits is also woken, for nothing, when the server takes the last reply.
+        self._arrivals.poll()
         lengths = self._read(_LENGTHS.size)
         if len(lengths) < _LENGTHS.size:
             return None
@@ -36,6 +41,33 @@ class Wire:
         head = json.dumps(message.head).encode() if message.head else b"{}"
         lengths = _LENGTHS.pack(len(head), len(message.blob), len(message.data))
         self._connection.sendall(b"".join([lengths, head, message.blob, message.data]))
+
+
+class Streams:
+    """Reads or writes streams of one batch each. Opening a stream costs more than a small call does, so where the
+    schema is that of the last one, and has no dictionary, only the batch is worked on."""
+
+    def __init__(self) -> None:
+        self._schema: Any = None
+        self._start = b""
+
+    def read(self, stream: bytes) -> Any:
+        if self._schema is not None and stream.startswith(self._start):
+            return pa.ipc.read_record_batch(pa.py_buffer(stream).slice(len(self._start)), self._schema)
+        batch = read_batch(stream)
+        self._learn(batch.schema, stream)
+        return batch
+
+    def write(self, batch: Any) -> Any:
+        if self._schema is not None and batch.schema.equals(self._schema):
+            return b"".join([self._start, batch.serialize()])
+        stream = write_batch(batch)
+        self._learn(batch.schema, stream)
+        return stream
+
+    def _learn(self, schema: Any, stream: Any) -> None:
+        if sum(1 for _ in pa.ipc.MessageReader.open_stream(stream)) == 2:
+            self._schema, self._start = schema, bytes(stream[: 8 + int.from_bytes(bytes(stream[4:8]), "little")])
 
 
 def read_batch(stream: bytes) -> Any:

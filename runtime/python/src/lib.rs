@@ -13,6 +13,8 @@
 //! ```
 
 // Each module imports only from those before it.
+mod socket;
+
 mod wire;
 
 mod process;

@@ -22,7 +22,7 @@ use tokio::process::{Child, ChildStderr, Command};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::wire::Socket;
+use crate::socket::Socket;
 
 const MEMORY_CHECK_PERIOD: Duration = Duration::from_millis(50);
 /// A child that has left the worker's process group may keep its output open.
@@ -69,8 +69,7 @@ impl Process {
         let (id, output) = child.id().zip(child.stderr.take()).ok_or(io::ErrorKind::NotFound)?;
         let (doomed, ended, fate, forgotten) = Default::default();
         let process = Arc::new(Self { id, ceiling: usize::MAX.into(), doomed, ended, fate, forgotten });
-        requests.set_nonblocking(true)?;
-        let socket = Socket::new(tokio::net::UnixStream::from_std(requests)?);
+        let socket = Socket::new(requests)?;
         // The worker has the kernel kill it once the lifeline closes, however this process ends.
         Ok((process.clone(), socket, process.watch(child, output).map(move |()| drop(lifeline))))
     }

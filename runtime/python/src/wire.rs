@@ -11,14 +11,14 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::UnixStream;
+
+use crate::socket::Socket;
 
 /// Changes whenever the messages do.
 pub(crate) const VERSION: u32 = 1;
 
 /// A reply of up to this size is not worth counting against the memory budget.
-const UNCOUNTED_BYTES: u64 = 1 << 20;
+const UNCOUNTED_BYTES: usize = 1 << 20;
 
 #[derive(Serialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
@@ -126,61 +126,48 @@ pub(crate) fn encode(batch: &RecordBatch) -> Result<Bytes> {
 /// Counts a large reply, before it is read.
 pub(crate) type Reserve = Box<dyn Fn(usize) -> Result<Reservation> + Send + Sync>;
 
-pub(crate) struct Socket(BufReader<UnixStream>);
+/// The outer error is the socket's, and leaves it unusable.
+pub(crate) async fn exchange(
+    socket: &mut Socket,
+    request: Request,
+    reserve: Option<Reserve>,
+) -> io::Result<Result<Reply>> {
+    let head = serde_json::to_vec(&request)?;
+    let mut lengths =
+        [head.len(), request.blob.len(), request.data.len()].map(|len| (len as u64).to_le_bytes());
+    socket
+        .send(Buf::chain(lengths.as_flattened(), &head[..]).chain(request.blob).chain(request.data))
+        .await?;
 
-impl Socket {
-    pub(crate) fn new(stream: UnixStream) -> Self {
-        Self(BufReader::with_capacity(64 << 10, stream))
-    }
-
-    /// The outer error is the socket's, and leaves it unusable.
-    pub(crate) async fn exchange(
-        &mut self,
-        request: Request,
-        reserve: Option<Reserve>,
-    ) -> io::Result<Result<Reply>> {
-        let head = serde_json::to_vec(&request)?;
-        let lengths =
-            [head.len(), request.blob.len(), request.data.len()].map(|len| (len as u64).to_le_bytes());
-        let mut message =
-            Buf::chain(lengths.as_flattened(), &head[..]).chain(request.blob).chain(request.data);
-        self.0.get_mut().write_all_buf(&mut message).await?;
-        drop(message);
-
-        let lengths = [self.0.read_u64_le().await?, self.0.read_u64_le().await?, self.0.read_u64_le().await?];
-        let total = lengths.into_iter().fold(0, u64::saturating_add);
-        // Decoding makes a second copy.
-        let counted = reserve
-            .filter(|_| total > UNCOUNTED_BYTES)
-            .map(|reserve| reserve((total as usize).saturating_mul(2)));
-        let _memory = match counted.transpose() {
-            Ok(memory) => memory,
-            Err(refusal) => {
-                tokio::io::copy_buf(&mut (&mut self.0).take(total), &mut tokio::io::sink()).await?;
-                return Ok(Err(refusal));
+    socket.read_exact(lengths.as_flattened_mut()).await?;
+    let [head, blob, data] = lengths.map(|len| u64::from_le_bytes(len) as usize);
+    let total = head.saturating_add(blob).saturating_add(data);
+    // Decoding makes a second copy.
+    let counted = reserve.filter(|_| total > UNCOUNTED_BYTES).map(|reserve| reserve(total.saturating_mul(2)));
+    let _memory = match counted.transpose() {
+        Ok(memory) => memory,
+        Err(refusal) => {
+            for start in (0..total).step_by(UNCOUNTED_BYTES) {
+                read(socket, UNCOUNTED_BYTES.min(total - start)).await?;
             }
-        };
-        let mut reply: Reply = serde_json::from_slice(&self.read(lengths[0]).await?)?;
-        (reply.blob, reply.data) = (self.read(lengths[1]).await?, self.read(lengths[2]).await?);
-        Ok(match reply.failure.take() {
-            None => Ok(Reply { _memory, ..reply }),
-            Some((reason, message)) => Err(match reason.as_str() {
-                "handler_unavailable" => Error::transient(message),
-                "invalid_input" => Error::new(ErrorKind::InvalidArgument, &reason, message),
-                _ => Error::new(ErrorKind::Internal, &reason, message),
-            }),
-        })
-    }
-
-    async fn read(&mut self, len: u64) -> io::Result<Bytes> {
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(len as usize)?;
-        let mut part = (&mut self.0).take(len);
-        while (bytes.len() as u64) < len {
-            if part.read_buf(&mut bytes).await? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
+            return Ok(Err(refusal));
         }
-        Ok(bytes.into())
-    }
+    };
+    let mut reply: Reply = serde_json::from_slice(&read(socket, head).await?)?;
+    (reply.blob, reply.data) = (read(socket, blob).await?, read(socket, data).await?);
+    Ok(match reply.failure.take() {
+        None => Ok(Reply { _memory, ..reply }),
+        Some((reason, message)) => Err(match reason.as_str() {
+            "handler_unavailable" => Error::transient(message),
+            "invalid_input" => Error::new(ErrorKind::InvalidArgument, &reason, message),
+            _ => Error::new(ErrorKind::Internal, &reason, message),
+        }),
+    })
+}
+
+async fn read(socket: &mut Socket, len: usize) -> io::Result<Bytes> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(len)?;
+    bytes.resize(len, 0);
+    socket.read_exact(&mut bytes).await.map(|()| bytes.into())
 }

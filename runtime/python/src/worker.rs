@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anabranch_core::Result;
 use tokio::time::timeout;
 
 use crate::process::Process;
-use crate::wire::{Reply, Request, Reserve, Socket};
+use crate::socket::Socket;
+use crate::wire::{Reply, Request, Reserve, exchange};
 
 /// A worker whose socket has closed is about to end, and says best why.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -17,11 +18,12 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) struct Worker {
     pub(crate) process: Arc<Process>,
     socket: Socket,
+    pub(crate) last_asked: Instant,
 }
 
 impl Worker {
     pub(crate) fn new(process: Arc<Process>, socket: Socket) -> Self {
-        Self { process, socket }
+        Self { process, socket, last_asked: Instant::now() }
     }
 
     pub(crate) fn is(&self, process: &Arc<Process>) -> bool {
@@ -30,10 +32,11 @@ impl Worker {
 
     /// If this is dropped half-way, the worker must be killed.
     pub(crate) async fn ask(&mut self, mut request: Request, reserve: Option<Reserve>) -> Result<Reply> {
+        self.last_asked = Instant::now();
         request.forget = std::mem::take(&mut self.process.forgotten.lock());
         let broken = tokio::select! {
             biased;
-            exchanged = self.socket.exchange(request, reserve) => match exchanged {
+            exchanged = exchange(&mut self.socket, request, reserve) => match exchanged {
                 Ok(outcome) => return outcome,
                 Err(broken) => broken,
             },

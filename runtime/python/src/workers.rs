@@ -240,7 +240,11 @@ async fn tidy(workers: Weak<Workers>) {
         sleep(TIDYING_PERIOD).await;
         let Some(workers) = workers.upgrade() else { return };
         workers.parked.lock().retain(|_, (since, _)| since.elapsed() < PARKING_TIME);
-        let untidy = workers.queue.lock().take_idle(|worker| !worker.process.forgotten.lock().is_empty());
+        // To take one that is in use between two calls would start another.
+        let is_untidy = |worker: &Worker| {
+            worker.last_asked.elapsed() > TIDYING_PERIOD && !worker.process.forgotten.lock().is_empty()
+        };
+        let untidy = workers.queue.lock().take_idle(is_untidy);
         for worker in untidy {
             // Dropped at once, it is finished like a call whose caller has gone.
             drop(workers.lend(worker).ask(Request::new(Op::Forget), None, None));
