@@ -13,6 +13,8 @@ use serde::Deserialize;
 /// A column of the row that came with the descriptions, which has a type or a value.
 type Place = usize;
 
+type Declare = fn(Function) -> Function;
+
 #[derive(Deserialize)]
 pub(crate) struct Description {
     pub(crate) name: String,
@@ -118,7 +120,7 @@ impl Description {
         let deadline =
             self.deadline.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
         function = deadline.into_iter().fold(function, Function::with_deadline);
-        let switches: [(_, fn(Function) -> Function); _] = [
+        let switches: [(bool, Declare); _] = [
             (self.takes_nulls, Function::with_null_handling),
             (self.volatile == Some(true), |function| function.with_stability(Stability::Volatile)),
             (self.deterministic == Some(true), Function::with_deterministic_output),

@@ -39,14 +39,14 @@ pub(crate) struct State {
 impl Drop for State {
     fn drop(&mut self) {
         if let (Some((Kept::Cursor, cursor)), Some(snapshot)) = (self.kept.take(), &self.snapshot) {
-            self.workers.park(snapshot, cursor);
+            self.workers.parked.put(snapshot, cursor);
         }
     }
 }
 
 impl PythonFunction {
     fn state(&self, snapshot: Bytes) -> State {
-        let kept = self.workers.unpark(&snapshot).map(|cursor| (Kept::Cursor, cursor));
+        let kept = self.workers.parked.take(&snapshot).map(|cursor| (Kept::Cursor, cursor));
         State { workers: self.workers.clone(), kept, snapshot: Some(snapshot) }
     }
 

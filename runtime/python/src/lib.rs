@@ -12,7 +12,7 @@
 //! # Ok(()) }
 //! ```
 
-// Each module imports only from those before it.
+// Blank lines part the layers. A module imports only from the layers before its own.
 mod socket;
 
 mod wire;
@@ -22,6 +22,7 @@ mod process;
 mod worker;
 
 mod description;
+mod parked;
 
 mod queue;
 

@@ -9,9 +9,7 @@ use std::time::{Duration, Instant};
 use anabranch_core::{Error, ErrorKind, Result};
 use futures::FutureExt;
 use futures::future::{BoxFuture, poll_fn};
-use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
@@ -19,17 +17,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::description::Description;
+use crate::parked::Parked;
 use crate::process::Process;
 use crate::queue::{Order, Queue, Waiter};
 use crate::wire::{Op, Reply, Request, Reserve, VERSION};
-use crate::worker::{Lodged, Worker};
+use crate::worker::Worker;
 
 /// A call whose caller has gone may go on for this long. To kill its worker would cost the set-up, and others' states.
 const GRACE: Duration = Duration::from_secs(2);
 const TIDYING_PERIOD: Duration = Duration::from_secs(1);
-/// How long a generator waits for a handler to come back with its snapshot, as the next request over HTTP does.
-const PARKING_TIME: Duration = Duration::from_secs(60);
-const MOST_PARKED: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct Settings {
@@ -45,8 +41,7 @@ pub(crate) struct Workers {
     queue: Mutex<Queue<Lease>>,
     /// What the first worker said of its functions and files, which every later one must say too.
     loaded: OnceLock<(serde_json::Value, BTreeMap<String, u32>)>,
-    /// Generators whose handlers have gone, by the hash of their snapshots, oldest first.
-    parked: Mutex<LinkedHashMap<[u8; 32], (Instant, Lodged)>>,
+    pub(crate) parked: Parked,
     tokio: Handle,
     tasks: TaskTracker,
     /// Ends the tasks, and so the processes.
@@ -83,22 +78,6 @@ impl Workers {
             error = died => Err(error),
             () = self.stop.cancelled() => Err(Error::new(ErrorKind::Unavailable, "shutting_down", "the Python workers have stopped")),
         }
-    }
-
-    pub(crate) fn park(&self, snapshot: &[u8], cursor: Lodged) {
-        let (key, mut parked) = (Sha256::digest(snapshot).into(), self.parked.lock());
-        parked.insert(key, (Instant::now(), cursor));
-        if parked.len() > MOST_PARKED {
-            parked.pop_front();
-        }
-    }
-
-    pub(crate) fn unpark(&self, snapshot: &[u8]) -> Option<Lodged> {
-        if snapshot.is_empty() || self.parked.lock().is_empty() {
-            return None;
-        }
-        let key: [u8; 32] = Sha256::digest(snapshot).into();
-        self.parked.lock().remove(&key).map(|(_, cursor)| cursor)
     }
 
     /// Lets the idle workers exit, and kills those that have not after `patience`.
@@ -239,7 +218,7 @@ async fn tidy(workers: Weak<Workers>) {
     loop {
         sleep(TIDYING_PERIOD).await;
         let Some(workers) = workers.upgrade() else { return };
-        workers.parked.lock().retain(|_, (since, _)| since.elapsed() < PARKING_TIME);
+        workers.parked.expire();
         // To take one that is in use between two calls would start another.
         let is_untidy = |worker: &Worker| {
             worker.last_asked.elapsed() > TIDYING_PERIOD && !worker.process.forgotten.lock().is_empty()
