@@ -73,7 +73,7 @@ class Hint(NamedTuple):
 
     @property
     def is_array(self) -> bool:
-        return isinstance(self.bare, type) and issubclass(self.bare, pa.Array | pa.ChunkedArray)
+        return _is_class(self.bare) and issubclass(self.bare, pa.Array | pa.ChunkedArray)
 
     @property
     def array_type(self) -> Any:
@@ -98,8 +98,13 @@ def unwrap(hint: Any) -> Hint:
     return Hint(hint, hint is Any, ())
 
 
+def _is_class(hint: Any) -> bool:
+    """Python 3.10 takes `list[int]` for one."""
+    return isinstance(hint, type) and get_origin(hint) is None
+
+
 def is_record(hint: Any) -> bool:
-    return isinstance(hint, type) and (
+    return _is_class(hint) and (
         dataclasses.is_dataclass(hint) or hasattr(hint, "_fields") or hasattr(hint, "__optional_keys__")
     )
 
