@@ -165,7 +165,9 @@ class Worker:
             is_due = not request.head.get("is_kept") and len(request.blob) <= _SMALL_STATE
         return self._keep(request, head, state, pickled(state) if is_due else None, data)
 
-    def _keep(self, request: Message, head: dict[str, Any], state: Any, snapshot: bytes | None, data: Any = b"") -> Message:
+    def _keep(
+        self, request: Message, head: dict[str, Any], state: Any, snapshot: bytes | None, data: Any = b""
+    ) -> Message:
         """Keeps a state here, unless its snapshot is small and says all."""
         is_live = isinstance(state, Cursor)
         if state is not None and (snapshot is None or len(snapshot) > _SMALL_STATE or is_live):

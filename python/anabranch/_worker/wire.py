@@ -44,8 +44,11 @@ class Wire:
 
 
 class Streams:
-    """Reads or writes streams of one batch each. Opening a stream costs more than a small call does, so where the
-    schema is that of the last one, and has no dictionary, only the batch is worked on."""
+    """Reads or writes streams of one batch each.
+
+    Opening a stream costs more than a small call does. So where the schema is that of the last one, and has
+    no dictionary, only the batch is worked on.
+    """
 
     def __init__(self) -> None:
         self._schema: Any = None
@@ -67,7 +70,10 @@ class Streams:
 
     def _learn(self, schema: Any, stream: Any) -> None:
         if sum(1 for _ in pa.ipc.MessageReader.open_stream(stream)) == 2:
-            self._schema, self._start = schema, bytes(stream[: 8 + int.from_bytes(bytes(stream[4:8]), "little")])
+            self._schema, self._start = (
+                schema,
+                bytes(stream[: 8 + int.from_bytes(bytes(stream[4:8]), "little")]),
+            )
 
 
 def read_batch(stream: bytes) -> Any:
