@@ -310,7 +310,9 @@ fn the_commands_of_the_docs_work_on_the_sample() {
     let home = Home::new();
     symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples"), home.path("samples")).unwrap();
     let commands = docs.lines().filter_map(|line| line.strip_prefix("anabranch ")?.split('#').next());
-    let commands: Vec<_> = commands.filter(|command| command.contains("samples/")).collect();
+    // These tests need only Rust. The interop tests run every command of the docs, those in Python too.
+    let commands: Vec<_> =
+        commands.filter(|command| command.contains("samples/") && !command.contains("--python")).collect();
     assert!(commands.len() > 4, "{commands:?}");
     for command in commands {
         home.anabranch(command).succeeds();
