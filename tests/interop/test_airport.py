@@ -522,7 +522,8 @@ def test_rows_that_wait_past_the_limit_are_sent_unless_a_chunk_comes_twice(start
         assert total.fetchall() == [(1_000_000, 10 * sum(range(100_000)))]
         assert len(database.execute(f"FROM x.repeat_inputs(50, {numbers(10**12)}) LIMIT 3").fetchall()) == 3
         with pytest.raises(haybarn.Error, match=r"reply_too_large: .*max_joined_reply_bytes"):
-            database.execute("FROM x.repeat_inputs(10, (SELECT 1::BIGINT n FROM range(100_000)))").fetchall()
+            # DuckDB may report the failure of a streamed query as an interrupt, so this one is not streamed.
+            database.sql("FROM x.repeat_inputs(10, (SELECT 1::BIGINT n FROM range(100_000)))").execute()
 
 
 def test_a_good_query_logs_nothing(sql, capfd):
