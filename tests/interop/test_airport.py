@@ -482,7 +482,7 @@ def test_the_strict_catalog_refuses_a_table_of_several_pipelines(server, conform
             f"FROM a.sum_columns({table}) LIMIT 1",
         ]:
             with pytest.raises(haybarn.Error, match=r"several_pipelines|already closed"):
-                database.execute(query).fetchall()
+                database.sql(query).execute()
 
 
 @pytest.mark.parametrize("threads", [1, 2, 8])
