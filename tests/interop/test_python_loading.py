@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import anabranch
 import pandas as pd
@@ -213,6 +213,26 @@ def test_a_batch_comes_as_its_hint_says():
         for name in ["in_pandas", "in_polars"]:
             added = client.call(name, pa.table({"n": [2**53 + 1, None]})).read_all()
             assert added["n"].to_pylist() == [2**53 + 3, None]
+
+
+def test_each_group_keeps_the_value_that_its_finish_gave():
+    @anabranch.aggregate
+    class last:
+        BUFFER: ClassVar[list[int]] = []
+
+        def update(self, n: int):
+            self.n = n
+
+        def merge(self, other):
+            self.n = other.n
+
+        def finish(self) -> list[int]:
+            self.BUFFER[:] = [self.n]
+            return self.BUFFER
+
+    with anabranch.start(last) as client:
+        values = client.call("last", pa.table({"n": [5, 6], "g": [0, 1]}), group_by="g").read_all()
+    assert values["result"].to_pylist() == [[5], [6]]
 
 
 def test_check_passes_what_is_sound_and_names_the_run_that_differs():

@@ -211,7 +211,8 @@ def values(binding: Binding, parts: list[list[bytes]]) -> Any:
     """The value of each of an aggregate's groups. One that had no rows has NULL."""
     assert binding.declaration.value is not None
     states = (_merged(binding, each) for each in parts)
-    results = [None if state is None else awaited(binding.method("finish", state)()) for state in states]
+    # Lazily, so that each value is frozen before the next `finish` can change it.
+    results = (None if state is None else awaited(binding.method("finish", state)()) for state in states)
     return binding.declaration.value.convert(results)
 
 
