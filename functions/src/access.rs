@@ -2,12 +2,15 @@
 
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, Result};
 
 use crate::DataDir;
 
 const DEFAULT_HTTP_WORKERS: usize = 32;
+/// Long enough for a limit by the hour.
+const DEFAULT_HTTP_MAX_WAIT: Duration = Duration::from_secs(3600);
 
 /// The files and hosts that an operator has opened to functions. The default is none.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +21,18 @@ pub struct Access {
     hosts: Vec<(String, u16)>,
     pub(crate) http_rate_limit: Option<f64>,
     http_workers: Option<NonZero<usize>>,
+    http_max_wait: Option<Duration>,
+    pub(crate) http_proxy: Option<Proxy>,
+}
+
+/// Its URL may hold a password.
+#[derive(Clone)]
+pub(crate) struct Proxy(pub(crate) url::Url);
+
+impl std::fmt::Debug for Proxy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.origin().ascii_serialization())
+    }
 }
 
 impl Access {
@@ -69,6 +84,19 @@ impl Access {
         Self { http_workers: Some(workers), ..self }
     }
 
+    /// Sets the longest wait for a host's rate limit, which is an hour by default. Past it no more is sent.
+    pub fn with_http_max_wait(self, longest: Duration) -> Self {
+        Self { http_max_wait: Some(longest), ..self }
+    }
+
+    /// Sends every request of the HTTP functions through this proxy. The hosts behind it must still be allowed.
+    pub fn with_http_proxy(self, url: &str) -> Result<Self> {
+        let url = url::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url =
+            url.ok_or_else(|| Error::invalid("a proxy is a URL that starts with http:// or https://"))?;
+        Ok(Self { http_proxy: Some(Proxy(url)), ..self })
+    }
+
     /// The directory, or an error for the caller that names the flag.
     pub fn data_dir(&self) -> Result<&DataDir> {
         self.data_dir
@@ -83,6 +111,10 @@ impl Access {
 
     pub(crate) fn hosts(&self) -> &[(String, u16)] {
         &self.hosts
+    }
+
+    pub(crate) fn http_max_wait(&self) -> Duration {
+        self.http_max_wait.unwrap_or(DEFAULT_HTTP_MAX_WAIT)
     }
 
     pub(crate) fn http_workers(&self) -> usize {

@@ -8,6 +8,7 @@ from ._execution import Execution
 from ._filters import Filters
 from ._functions import Function, Parameter
 from ._input import Data, Partition
+from ._jobs import Job, RowCounts
 from ._reader import Reader
 from ._request import Arguments, Options, Secret
 from ._server import Server, start
@@ -20,10 +21,12 @@ __all__ = [
     "Execution",
     "Filters",
     "Function",
+    "Job",
     "Options",
     "Parameter",
     "Partition",
     "Reader",
+    "RowCounts",
     "Secret",
     "SecretType",
     "Server",

@@ -16,6 +16,7 @@ from ._connection import Connection
 from ._execution import Execution, join_outputs
 from ._functions import Function, Functions
 from ._input import Data, Input, count_rows, narrowed, slices
+from ._jobs import Job, parse_job
 from ._places import Places
 from ._progress import Tally, check_progress, showing
 from ._reader import Reader
@@ -90,6 +91,15 @@ class Client:
     def functions(self, name: str | None = None) -> list[Function]:
         """Lists each overload of every function, or of the one with this name."""
         return Functions(self._connection.retrying(lambda: self._connection.functions(name)))
+
+    def jobs(self) -> list[Job]:
+        """Lists your jobs, by name."""
+        listed = self._connection.retrying(lambda: self._connection.action("jobs", {}))
+        return [parse_job(job) for job in listed["jobs"]]
+
+    def delete_job(self, name: str) -> None:
+        """Deletes a job, so that its rows are called for again."""
+        self._connection.action("delete_job", {"name": name})
 
     def call(
         self,

@@ -17,6 +17,7 @@ from pyarrow import flight
 from ._errors import UnavailableError, translated
 from ._functions import Function, parse_function
 from ._input import Input
+from ._jobs import RowCounts
 from ._progress import Tally
 from ._reader import Reader
 from ._stream import Exchange, Stream
@@ -116,7 +117,7 @@ class Connection:
     ) -> Reader:
         tally = tally or Tally()
         # A retry counts from nothing.
-        tally.total, tally.answered, tally.given = source.total, 0, 0
+        tally.total, tally.answered, tally.given, tally.counts = source.total, 0, 0, RowCounts()
         stream, descriptor = Stream(tally), flight.FlightDescriptor.for_command(_encode(request))
 
         def receive() -> None:

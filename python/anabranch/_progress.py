@@ -8,8 +8,10 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TextIO
+
+from ._jobs import RowCounts
 
 _DELAY, _REDRAW = 2.0, 0.2
 _BAR_WIDTH = 20
@@ -27,6 +29,8 @@ class Tally:
     """The rows of input that have their whole answer. A scan has no input."""
     given: int = 0
     """The rows of output."""
+    counts: RowCounts = field(default_factory=RowCounts)
+    """What the server last said of the rows, which may be of a batch that is not fully answered."""
 
 
 def check_progress(progress: object) -> None:
@@ -98,9 +102,13 @@ def _text(tallies: Sequence[Tally], seconds: float) -> str:
     given = sum(tally.given for tally in tallies)
     if all(tally.answered is None for tally in tallies):
         return f"{elapsed} {given:,} rows"
-    done = sum(tally.answered or 0 for tally in tallies)
+    done = sum(max(tally.answered or 0, tally.counts.answered) for tally in tallies)
+    counts = {
+        name: sum(getattr(it.counts, name) for it in tallies) for name in ["reused", "failed", "retries"]
+    }
+    out = f"{given:,} out" + "".join(f", {count:,} {name}" for name, count in counts.items() if count)
     total = sum(tally.total or 0 for tally in tallies)
     if not total or any(tally.total is None for tally in tallies):
-        return f"{elapsed} {done:,} rows done, {given:,} out"
+        return f"{elapsed} {done:,} rows done, {out}"
     bar = ("#" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, "-")
-    return f"{elapsed} [{bar}] {done:,}/{total:,} rows done, {given:,} out"
+    return f"{elapsed} [{bar}] {done:,}/{total:,} rows done, {out}"

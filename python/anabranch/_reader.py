@@ -6,11 +6,13 @@ import importlib
 import threading
 import weakref
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from ._export import pandas_frame, polars_frame
+from ._jobs import RowCounts
 from ._progress import showing
 
 if TYPE_CHECKING:
@@ -42,6 +44,12 @@ class Reader:
     def schema(self) -> pa.Schema:
         """The schema of the output."""
         return self._schema
+
+    @property
+    def counts(self) -> RowCounts:
+        """How many input rows are answered so far, and how many failed, were retried or were reused."""
+        tally = self._stream.tally
+        return replace(tally.counts, answered=max(tally.answered or 0, tally.counts.answered))
 
     def __iter__(self) -> Reader:
         return self

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from ._columns import Columns, Keep
 from ._filters import Filters, encode_filters
@@ -55,6 +55,12 @@ class Options(TypedDict, total=False):
     """Lowers the number of handler calls that run at once."""
     deadline: float | None
     """Lowers how many seconds each handler call may take."""
+    job: str | None
+    """Records each row's answer under this name, and reuses those that are recorded."""
+    on_error: Literal["fail", "column", "null"] | None
+    """What a row that fails does: it fails the call, gives its message in a last column `error`, or NULL."""
+    max_errors: int | str | None
+    """How many rows may fail before the call does, as in `100` or `"5%"`."""
 
 
 class Request:
@@ -97,6 +103,12 @@ class Request:
             if not 0 < deadline < math.inf:
                 raise ValueError("`deadline` is a number of seconds above zero")
             self.call["deadline"] = deadline
+        for name in ["job", "on_error", "max_errors"]:
+            if (value := options.get(name)) is not None:
+                # The protocol takes empty text for none, and a share such as 0.05 would be mistaken.
+                if value == "" or not isinstance(value, int | str if name == "max_errors" else str):
+                    raise ValueError(f"`{name}` cannot be {value!r}")
+                self.call.update({name: str(value), "progress": True})
         self._filtered = _filtered(filters or [])
 
     def bind(self, overloads: Sequence[Function]) -> Columns | None:

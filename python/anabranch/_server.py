@@ -28,7 +28,12 @@ LOADING = "_ANABRANCH_LOADING"
 """The variable that a worker has while it imports its sources."""
 _PRINTS = "anabranch_python::print"
 # A call's failure is raised to its caller, and need not be logged too.
-_QUIET = ["anabranch::cli::lifecycle", "anabranch_core::substream", "anabranch_flight::wire"]
+_QUIET = [
+    "anabranch::cli::lifecycle",
+    "anabranch_core::substream",
+    "anabranch_core::tally",
+    "anabranch_flight::wire",
+]
 _LOG = ",".join(["warn", f"{_PRINTS}=info", *(f"{module}=off" for module in _QUIET)])
 _log = logging.getLogger("anabranch")
 
@@ -59,6 +64,7 @@ def start(*functions: Callable[..., Any] | str | os.PathLike[str], **settings: o
             "python": _sources(functions, home / f"functions{shipping.SUFFIX}"),
             "python_interpreter": sys.executable,
             "stop_with_stdin": True,
+            "anonymous_tokens": "token_file" not in settings,
         }
         process = _Process([_binary(), "serve", *_flags({**ours, **settings})], home)
     except BaseException:

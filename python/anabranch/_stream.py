@@ -22,6 +22,7 @@ from pyarrow import flight
 from ._beside import Beside
 from ._errors import Error, translated
 from ._input import Input
+from ._jobs import parse_counts
 from ._progress import Tally
 
 _READ_AHEAD = 2
@@ -79,6 +80,8 @@ class Stream:
                 self._changed.notify_all()
             for chunk in replies:
                 reply = json.loads(chunk.app_metadata.to_pybytes()) if chunk.app_metadata else {}
+                if "counts" in reply:
+                    self.tally.counts = parse_counts(reply["counts"])
                 for line in reply.get("logs", []):
                     _log.log(_LEVELS.get(line["level"], logging.DEBUG), "%r", line["message"])
                 with self._failing():
@@ -218,6 +221,8 @@ class Exchange:
         if not self._unanswered:
             raise Error("bad_reply", "the server answered a batch that was not sent")
         sent = self._unanswered[0]
+        if reply.get("more") and batch is not None and not batch.num_rows:
+            return
         if self._beside and sent.kept is not None and batch is not None:
             yield from self._beside.join(sent.kept, self._answered_rows, batch)
         else:

@@ -22,6 +22,9 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # Workers import the package from the checkout, and `anabranch.start` runs the server that is under test.
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[2] / "python")
 os.environ["ANABRANCH_BINARY"] = str(BINARY)
+# A job without a store of its own goes to the user's.
+STATE_HOME = tempfile.TemporaryDirectory()
+os.environ["XDG_STATE_HOME"] = STATE_HOME.name
 
 
 def python_flags(*names):

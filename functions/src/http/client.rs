@@ -2,81 +2,46 @@
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
-use std::time::{Duration, SystemTime};
 
-use anabranch_core::{Context, Error, Reservation, Result};
-use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER};
+use anabranch_core::{Context, Error, Level, Result};
+use reqwest::header::{CONTENT_LENGTH, HeaderMap, LOCATION};
 use reqwest::{Method, StatusCode};
-use tokio::time::sleep;
 use url::Url;
 
 use super::pace::Pace;
+use super::pause::Pauses;
 use super::request::Options;
+use super::response::{Failure, Response};
+use super::tries::Tries;
 use crate::Access;
-use crate::access::denied;
+use crate::access::{Proxy, denied};
 
 const MAX_REDIRECTS: usize = 10;
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(10);
-/// A server that asks for more patience than this is taken at its word, and not tried again.
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct Client {
     access: Access,
     /// Built at first use, because loading the system's certificates takes a while.
     http: OnceLock<Result<reqwest::Client, String>>,
     /// One for each allowed host.
-    paces: HashMap<(String, u16), Pace>,
+    hosts: HashMap<(String, u16), (Pace, Pauses)>,
 }
 
-pub(super) struct Response {
-    /// Where it came from, after redirects.
+/// What one row asks for.
+pub(super) struct Request<'a> {
+    /// The row's own URL. The headers and the body go to its origin alone.
+    pub(super) home: &'a Url,
     pub(super) url: Url,
-    pub(super) status: StatusCode,
-    pub(super) headers: HeaderMap,
-    pub(super) body: Vec<u8>,
-    /// For the body, and for its copy in the output.
-    pub(super) memory: Reservation,
-}
-
-/// Why there is no whole response. It never quotes the URL, whose query may hold a key.
-pub(super) struct Failure {
-    pub(super) message: String,
-    pub(super) is_transient: bool,
-    /// The server's own trouble, which fails the call and not the row.
-    pub(super) refusal: Option<Error>,
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self { message: String::new(), is_transient: false, refusal: Some(error) }
-    }
-}
-
-impl From<String> for Failure {
-    fn from(message: String) -> Self {
-        Self { message, is_transient: false, refusal: None }
-    }
-}
-
-impl From<reqwest::Error> for Failure {
-    fn from(error: reqwest::Error) -> Self {
-        let (error, mut message) = (error.without_url(), String::new());
-        for cause in std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()) {
-            message += &format!("{}{cause}", if message.is_empty() { "" } else { ": " });
-        }
-        if error.is_timeout() {
-            message = "the request timed out (see timeout_seconds)".into();
-        }
-        Self { message, is_transient: !error.is_builder(), refusal: None }
-    }
+    pub(super) headers: &'a HeaderMap,
+    pub(super) body: Option<&'a str>,
 }
 
 impl Client {
     pub(super) fn new(access: Access) -> Self {
-        let paces =
-            access.hosts().iter().map(|host| (host.clone(), Pace::new(access.http_rate_limit))).collect();
-        Self { access, http: OnceLock::new(), paces }
+        let limits = || {
+            (Pace::new(access.http_rate_limit), Pauses::new(access.http_max_wait(), access.http_workers()))
+        };
+        let hosts = access.hosts().iter().map(|host| (host.clone(), limits())).collect();
+        Self { access, http: OnceLock::new(), hosts }
     }
 
     pub(super) fn allowed_hosts(&self) -> Result<&[(String, u16)], Error> {
@@ -88,15 +53,13 @@ impl Client {
         }
     }
 
-    /// `home` is the row's own URL. The caller's headers and body go to its origin alone.
     pub(super) async fn send<A>(
         &self,
         cx: &Context<A>,
         options: &Options,
-        home: &Url,
-        mut url: Url,
-        mut body: Option<&str>,
+        request: Request<'_>,
     ) -> Result<Response, Failure> {
+        let Request { home, mut url, headers: own_headers, mut body } = request;
         let mut method = options.method.clone();
         for _ in 0..=MAX_REDIRECTS {
             let at_home = url.origin() == home.origin();
@@ -105,10 +68,22 @@ impl Client {
                     .to_owned()
                     .into());
             }
-            let mut headers = if at_home { options.headers.clone() } else { HeaderMap::new() };
-            headers.extend(options.credentials.for_url(&url).cloned().unwrap_or_default());
-            let response =
-                with_retries(options, || self.once(cx, options, &method, &url, &headers, body)).await?;
+            let (mut headers, secret) = (
+                if at_home { own_headers.clone() } else { HeaderMap::new() },
+                options.credentials.for_url(&url),
+            );
+            let (pace, pauses) = self.host(&url)?;
+            let pause = pauses.of(secret.unwrap_or(&headers), secret.is_some());
+            headers.extend(secret.cloned().unwrap_or_default());
+            let is_repeatable =
+                options.is_idempotent || method.is_idempotent() || headers.contains_key("idempotency-key");
+            let tries = Tries { cx, options, pace, pause: &pause, is_repeatable };
+            let response = tries.run(|| self.once(cx, options, &method, &url, &headers, body)).await?;
+            if matches!(response.status.as_u16(), 401 | 403)
+                && let Some(warning) = secret.is_none().then(|| options.credentials.warn_once(&url)).flatten()
+            {
+                cx.log(Level::Warn, warning);
+            }
             let location = response
                 .headers
                 .get(LOCATION)
@@ -134,83 +109,48 @@ impl Client {
         headers: &HeaderMap,
         body: Option<&str>,
     ) -> Result<Response, Failure> {
-        self.wait_for_rate(url, options.rate_limit).await?;
-        let http = self.http.get_or_init(build).as_ref().map_err(String::clone)?;
+        let http = self
+            .http
+            .get_or_init(|| build(self.access.http_proxy.as_ref()))
+            .as_ref()
+            .map_err(String::clone)?;
         let request =
             http.request(method.clone(), url.clone()).headers(headers.clone()).timeout(options.timeout);
-        let mut response =
-            body.into_iter().fold(request, |request, body| request.body(body.to_owned())).send().await?;
-        let (mut body, mut memory) = (Vec::new(), cx.reserve(0)?);
-        while let Some(chunk) = response.chunk().await? {
-            if body.len() + chunk.len() > options.max_body_bytes {
-                return Err(
-                    format!("the body is larger than max_body_bytes = {}", options.max_body_bytes).into()
-                );
+        let request = match body.filter(|body| !body.is_empty()) {
+            Some(body) => request.body(body.to_owned()),
+            // Many servers refuse these without a length, which hyper leaves out for no body.
+            None if [Method::POST, Method::PUT, Method::PATCH].contains(method) => {
+                request.header(CONTENT_LENGTH, 0)
             }
-            memory.resize(2 * (body.len() + chunk.len()))?;
-            body.extend_from_slice(&chunk);
-        }
-        Ok(Response {
-            url: url.clone(),
-            status: response.status(),
-            headers: std::mem::take(response.headers_mut()),
-            body,
-            memory,
-        })
+            None => request,
+        };
+        Response::read(url, request.send().await?, options.max_body_bytes, cx.reserve(0)?).await
     }
 
-    /// Every request passes here, so this is also where the list of hosts is enforced.
-    async fn wait_for_rate(&self, url: &Url, own_rate: Option<f64>) -> Result<(), Failure> {
+    /// Every request passes here, so this is where the list of hosts is enforced.
+    fn host(&self, url: &Url) -> Result<&(Pace, Pauses), String> {
         let ("http" | "https", Some(host), Some(port)) =
             (url.scheme(), url.host_str(), url.port_or_known_default())
         else {
-            return Err("the URL must start with http:// or https://".to_owned().into());
+            return Err("the URL must start with http:// or https://".to_owned());
         };
-        let pace = self.paces.get(&(host.to_owned(), port));
-        pace.ok_or_else(|| format!("{host}:{port} is not allowed; see --allow-host"))?.wait(own_rate).await;
-        Ok(())
+        self.hosts
+            .get(&(host.to_owned(), port))
+            .ok_or_else(|| format!("{host}:{port} is not allowed; see --allow-host"))
     }
 }
 
-async fn with_retries<F>(options: &Options, attempt: impl Fn() -> F) -> Result<Response, Failure>
-where
-    F: Future<Output = Result<Response, Failure>>,
-{
-    let retries = if options.is_repeatable { options.retries } else { 0 };
-    for backoff in (0..retries).map(|retry| (FIRST_BACKOFF * 2_u32.pow(retry)).min(MAX_BACKOFF)) {
-        // Jitter keeps rows that failed together from coming back together.
-        let backoff = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
-        let wait = match attempt().await {
-            Ok(response) if is_transient(response.status) => match retry_after(&response.headers) {
-                Some(wait) if wait > MAX_RETRY_AFTER => return Ok(response),
-                asked => asked.unwrap_or_default().max(backoff),
-            },
-            Err(failure) if failure.is_transient => backoff,
-            settled => return settled,
-        };
-        sleep(wait).await;
-    }
-    attempt().await
-}
-
-pub(super) fn is_transient(status: StatusCode) -> bool {
-    status == StatusCode::TOO_MANY_REQUESTS
-        || (status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED)
-}
-
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok())
-}
-
-/// It follows no redirect and uses no proxy, since either would reach a host that was not checked.
-fn build() -> Result<reqwest::Client, String> {
+/// It follows no redirect and takes no proxy from the environment, since either would reach a host that nobody named.
+fn build(proxy: Option<&Proxy>) -> Result<reqwest::Client, String> {
     let tls = anabranch_tls::client(anabranch_tls::system_roots()).map_err(|error| error.to_string())?;
-    let client = reqwest::Client::builder()
+    let mut client = reqwest::Client::builder()
         .tls_backend_preconfigured(tls.with_no_client_auth())
         .redirect(reqwest::redirect::Policy::none())
         .no_proxy();
+    if let Some(Proxy(url)) = proxy {
+        client =
+            client.proxy(reqwest::Proxy::all(url.clone()).map_err(|error| error.without_url().to_string())?);
+    }
     client
         .user_agent(concat!("anabranch/", env!("CARGO_PKG_VERSION")))
         .build()

@@ -1,5 +1,7 @@
 //! Headers from `http` secrets, each for the URLs of its scope alone. The keys are those of DuckDB's own type.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anabranch_core::{Bind, Error, Result, Secret, SecretLookup, Value};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use url::Url;
@@ -9,7 +11,11 @@ use super::request;
 const SECRET_TYPE: &str = "http";
 
 #[derive(Default)]
-pub(super) struct Credentials(Vec<(Url, HeaderMap)>);
+pub(super) struct Credentials {
+    scoped: Vec<(Url, HeaderMap)>,
+    /// Whether the caller sent secrets, and has not been told of a URL that none covers.
+    may_warn: AtomicBool,
+}
 
 impl Credentials {
     /// A secret without a scope is never sent.
@@ -34,7 +40,7 @@ impl Credentials {
                 bind.secrets().iter().filter(|secret| secret.secret_type() == SECRET_TYPE).collect()
             }
         };
-        let mut scoped = Vec::new();
+        let (mut scoped, may_warn) = (Vec::new(), AtomicBool::new(!secrets.is_empty()));
         for secret in secrets {
             for scope in secret.scope() {
                 let scope = parse_scope(scope).ok_or_else(|| {
@@ -46,11 +52,19 @@ impl Credentials {
                 scoped.push((scope, headers(secret)?));
             }
         }
-        Ok(Self(scoped))
+        Ok(Self { scoped, may_warn })
+    }
+
+    /// For a URL that was refused without a secret.
+    pub(super) fn warn_once(&self, url: &Url) -> Option<String> {
+        let place = || format!("{}{}", url.origin().ascii_serialization(), url.path());
+        self.may_warn
+            .swap(false, Ordering::Relaxed)
+            .then(|| format!("no secret has a scope that covers {}, so none was sent", place()))
     }
 
     pub(super) fn for_url(&self, url: &Url) -> Option<&HeaderMap> {
-        let covering = self.0.iter().rev().filter(|(scope, _)| covers(scope, url));
+        let covering = self.scoped.iter().rev().filter(|(scope, _)| covers(scope, url));
         covering.max_by_key(|(scope, _)| scope.path().len()).map(|(_, headers)| headers)
     }
 }

@@ -4,9 +4,11 @@ mod client;
 mod credentials;
 mod fetch;
 mod pace;
-mod page;
 mod paginate;
+mod pause;
 mod request;
+mod response;
+mod tries;
 
 use std::sync::Arc;
 
@@ -15,7 +17,7 @@ use anabranch_core::{Function, Stability};
 use self::client::Client;
 use crate::Access;
 
-/// One request in about three minutes, so that a wait for the next fits in a call's deadline.
+/// One request in about three minutes.
 pub(crate) const LEAST_RATE: f64 = 0.005;
 
 /// `http_fetch(url)` and `http_paginate(url)`, which share connections and rate limits.

@@ -1,61 +1,64 @@
 //! Spaces the requests to one host: all of them at the server's rate, and those of a caller at its own.
 
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, sleep_until};
 
 /// When the next request may go. The lock is the queue: a request that is cancelled in it has taken no slot.
-type Queue = Mutex<Instant>;
+type Queue = Arc<Mutex<Instant>>;
 
 pub(super) struct Pace {
-    gap: Duration,
-    all: Queue,
+    all: Option<(Duration, Queue)>,
     /// Calls that ask for the same rate share it, because one query can be many calls.
-    by_own_gap: std::sync::Mutex<HashMap<Duration, Arc<Queue>>>,
+    by_own_gap: parking_lot::Mutex<HashMap<Duration, Queue>>,
 }
+
+/// The front of each queue, with its gap.
+pub(super) struct Turn(Vec<(Duration, OwnedMutexGuard<Instant>)>);
 
 impl Pace {
     pub(super) fn new(rate: Option<f64>) -> Self {
         Self {
-            gap: rate.map_or(Duration::ZERO, gap),
-            all: Mutex::new(Instant::now()),
+            all: rate.map(|rate| (gap(rate), Arc::new(Mutex::new(Instant::now())))),
             by_own_gap: Default::default(),
         }
     }
 
     /// A slow caller waits in a queue of its own first, so that it holds up nobody else.
-    pub(super) async fn wait(&self, own_rate: Option<f64>) {
-        let all = pass(&self.all, self.gap, async {});
-        match own_rate.map(gap) {
-            Some(gap) => pass(&self.own_queue(gap), gap, all).await,
-            None => all.await,
+    pub(super) async fn wait(&self, own_rate: Option<f64>) -> Turn {
+        let mut fronts = Vec::new();
+        for (gap, queue) in
+            [own_rate.map(gap).map(|gap| (gap, self.own_queue(gap))), self.all.clone()].into_iter().flatten()
+        {
+            let slot = queue.lock_owned().await;
+            // A timer would round up to the next millisecond even if no wait is due.
+            if *slot > Instant::now() {
+                sleep_until(*slot).await;
+            }
+            fronts.push((gap, slot));
         }
+        Turn(fronts)
     }
 
-    fn own_queue(&self, gap: Duration) -> Arc<Queue> {
-        let (mut queues, now) =
-            (self.by_own_gap.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+    fn own_queue(&self, gap: Duration) -> Queue {
+        let (mut queues, now) = (self.by_own_gap.lock(), Instant::now());
         queues.retain(|_, queue| Arc::get_mut(queue).is_none_or(|unused| *unused.get_mut() > now));
         queues.entry(gap).or_insert_with(|| Arc::new(Mutex::new(now))).clone()
     }
 }
 
-fn gap(rate: f64) -> Duration {
-    Duration::from_secs_f64(rate.recip())
+impl Turn {
+    /// The gaps count from now, when the request goes.
+    pub(super) fn take(self) {
+        self.0.into_iter().for_each(|(gap, mut slot)| *slot = Instant::now() + gap);
+    }
 }
 
-/// Waits for a slot and then for `next_queue`, and counts the gap from when both have passed.
-async fn pass(queue: &Queue, gap: Duration, next_queue: impl Future<Output = ()>) {
-    let mut slot = queue.lock().await;
-    // A timer would round up to the next millisecond even if no wait is due.
-    if *slot > Instant::now() {
-        sleep_until(*slot).await;
-    }
-    next_queue.await;
-    *slot = Instant::now() + gap;
+fn gap(rate: f64) -> Duration {
+    Duration::from_secs_f64(rate.recip())
 }
 
 #[cfg(test)]
@@ -68,12 +71,12 @@ mod tests {
     async fn a_slow_caller_keeps_its_own_rate_and_delays_nobody_else() {
         let (pace, started) = (&Pace::new(Some(1.0)), Instant::now());
         let sent = |rate| async move {
-            pace.wait(rate).await;
+            pace.wait(rate).await.take();
             started.elapsed().as_secs()
         };
         let slow = Some(0.01);
         assert_eq!(join_all([slow, slow, slow, None, Some(50.0)].map(sent)).await, [0, 100, 200, 1, 2]);
         assert_eq!(sent(slow).await, 300);
-        assert_eq!(pace.by_own_gap.lock().unwrap().len(), 1);
+        assert_eq!(pace.by_own_gap.lock().len(), 1);
     }
 }

@@ -21,7 +21,7 @@ pub(super) struct Options {
     pub(super) timeout: Duration,
     pub(super) max_body_bytes: usize,
     pub(super) retries: u32,
-    pub(super) is_repeatable: bool,
+    pub(super) is_idempotent: bool,
     pub(super) rate_limit: Option<f64>,
 }
 
@@ -46,27 +46,27 @@ macro_rules! request_args {
             /// The largest response body.
             #[arg(default = 16_777_216, ge = 0, le = 1_073_741_824)]
             max_body_bytes: usize,
-            /// How often a request is repeated after a 429, a 5xx or a broken connection, if that is safe.
+            /// How often a request is repeated after a rate limit, a 5xx or a broken connection, if that is safe.
             #[arg(default = 4, ge = 0, le = 20)]
             retries: u32,
             /// Says that a POST or a PATCH is safe to repeat, as an `Idempotency-Key` header does.
             #[arg(default = false)]
             idempotent: bool,
             /// The most requests a second to each host. It can only lower the server's limit.
-            #[arg(named, ge = super::LEAST_RATE)]
+            #[arg(named, ge = crate::http::LEAST_RATE)]
             rate_limit: Option<f64>,
             #[arg(skip)]
-            options: super::request::Options,
+            pub(super) options: crate::http::request::Options,
         }
 
         impl $name {
-            fn check(bind: &mut anabranch_core::Bind<Self>, client: &super::Client) -> anabranch_core::Result<()> {
+            fn check(bind: &mut anabranch_core::Bind<Self>, client: &crate::http::Client) -> anabranch_core::Result<()> {
                 let args = bind.args();
                 let method: reqwest::Method = args.method.parse().map_err(anabranch_core::Error::invalid)?;
-                let headers = super::request::headers(args.headers.as_ref())?;
-                let options = super::request::Options {
-                    is_repeatable: args.idempotent || method.is_idempotent() || headers.contains_key("idempotency-key"),
-                    credentials: super::credentials::Credentials::gather(bind, args.secret.as_deref(), client.allowed_hosts()?)?,
+                let headers = crate::http::request::headers(args.headers.as_ref())?;
+                let options = crate::http::request::Options {
+                    is_idempotent: args.idempotent,
+                    credentials: crate::http::credentials::Credentials::gather(bind, args.secret.as_deref(), client.allowed_hosts()?)?,
                     timeout: std::time::Duration::from_secs_f64(args.timeout_seconds),
                     max_body_bytes: args.max_body_bytes,
                     retries: args.retries,

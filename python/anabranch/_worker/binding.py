@@ -23,6 +23,7 @@ from .._input import cut
 from .._request import Secret
 from .awaiting import awaited, pulled
 from .cursor import PAGE_ROWS
+from .failed_rows import FailedRows
 from .wire import Streams
 
 _SHORTEST_SECRET = 4
@@ -43,6 +44,7 @@ class Binding:
         fixed, last = declaration.columns, declaration.columns[-1:]
         self._columns = (fixed + last * len(input_schema))[: len(input_schema)]
         self.inputs, self.outputs = Streams(), Streams()
+        self.failed_rows = FailedRows()
         self.records: Records | None = None
         self.schema = input_schema
 

@@ -92,23 +92,29 @@ def _scalar(binding: Binding, batch: Any) -> Any:
     assert codec is not None
     if declaration.takes_arrays:
         return as_column(awaited(function(*binding.columns(batch))), codec.type, lambda: codec)
+    failed = binding.failed_rows
     if declaration.methods["__call__"].is_async:
 
         async def call(row: Any) -> Any:
             return None if row is None else codec.frozen(await function(*row))
 
-        return codec.write(gathered(call, binding.rows(batch), _concurrency(binding)))
-    if codec.is_mutable:
+        placed = list(enumerate(binding.rows(batch)))
         return codec.write(
-            [None if row is None else codec.frozen(function(*row)) for row in binding.rows(batch)]
+            gathered(lambda it: failed.awaited(it[0], call(it[1])), placed, _concurrency(binding))
         )
+    is_plain = batch.num_columns == 1 and not codec.is_mutable
+
     # `map` would take a StopIteration from the function for the end of the rows.
-    if batch.num_columns != 1:
-        return codec.write([None if row is None else function(*row) for row in binding.rows(batch)])
-    [values] = binding.columns(batch)
-    if declaration.columns[0].is_optional:
-        return codec.write([function(value) for value in values])
-    return codec.write([None if value is None else function(value) for value in values])
+    def work(rows: Iterable[Any]) -> list[Any]:
+        if codec.is_mutable:
+            return [None if row is None else codec.frozen(function(*row)) for row in rows]
+        if not is_plain:
+            return [None if row is None else function(*row) for row in rows]
+        if declaration.columns[0].is_optional:
+            return [function(value) for value in rows]
+        return [None if value is None else function(value) for value in rows]
+
+    return codec.write(failed.values(work, binding.columns(batch)[0] if is_plain else binding.rows(batch)))
 
 
 def _transform_columns(binding: Binding, batch: Any) -> Answer:
@@ -143,15 +149,20 @@ def _answers(binding: Binding, source: Any, first_row: int) -> Iterator[Iterable
     elif declaration.kind == "table_in_out":
         yield binding.items(awaited(function(binding.table(source))))
     elif not declaration.methods["__call__"].is_async:
-        for row in binding.rows(source.slice(first_row)):
-            yield () if row is None else binding.items(function(*row))
+
+        def items(row: Any) -> Iterable[Any]:
+            return binding.items(function(*row))
+
+        for place, row in enumerate(binding.rows(source.slice(first_row)), first_row):
+            yield () if row is None else binding.failed_rows.items(place, items, row)
     else:
-        rows, window = binding.rows(source.slice(first_row)), _WINDOW * _concurrency(binding)
+        rows = list(enumerate(binding.rows(source.slice(first_row)), first_row))
+        window = _WINDOW * _concurrency(binding)
         for start in range(0, len(rows), window):
             yield from _awaited_together(binding, rows[start : start + window])
 
 
-def _awaited_together(binding: Binding, rows: list[Any]) -> Iterator[Iterable[Any]]:
+def _awaited_together(binding: Binding, rows: list[tuple[int, Any]]) -> Iterator[Iterable[Any]]:
     """An async generator runs for up to a page beside the others, and then alone."""
     function, records = binding.method("__call__"), binding.records
     assert records is not None
@@ -172,8 +183,13 @@ def _awaited_together(binding: Binding, rows: list[Any]) -> Iterator[Iterable[An
         unfinished.remove(result)
         return first
 
+    async def watched(placed: tuple[int, Any]) -> Iterable[Any]:
+        (place, row), failed = placed, binding.failed_rows
+        begun = await failed.awaited(place, begin(row))
+        return failed.items(place, lambda: begun)
+
     try:
-        yield from gathered(begin, rows, _concurrency(binding))
+        yield from gathered(watched, rows, _concurrency(binding))
     finally:
         for generator in unfinished:
             awaited(generator.aclose())

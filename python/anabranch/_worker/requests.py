@@ -16,6 +16,7 @@ from .awaiting import awaited, in_loop
 from .binding import Binding
 from .cursor import Cursor
 from .describing import describe
+from .failed_rows import RowStoppedError
 from .failures import RefusalError, failure, pickled, unpickled
 from .loading import checksums, load
 from .wire import VERSION, Message, Wire, read_batch, row_of
@@ -72,14 +73,25 @@ class Worker:
         for number in head.get("forget", ()):
             self._kept.pop(number, None)
         self._logs.begin()
+        failed_rows: list[tuple[int, Exception]] = []
+        if binding := self._kept.get(head.get("binding", -1)):
+            binding.failed_rows.found, binding.failed_rows.goes_on = failed_rows, head["goes_on"]
         try:
             reply: Message = getattr(self, f"_on_{head['op']}")(request)
+        except RowStoppedError:
+            reply = Message({})
         except BaseException as error:
-            reason, message = failure(error, partial(self._sendable, head))
-            return Message({"failure": [reason, self._sendable(head, message)]})
+            return Message({"failure": self._told(head, error)})
+        if failed_rows:
+            reply.head["failed_rows"] = [(row, *self._told(head, error)) for row, error in failed_rows]
+            failed_rows.clear()
         if self._logs.lines:
             reply.head["logs"] = [(level, self._sendable(head, text)) for level, text in self._logs.lines]
         return reply
+
+    def _told(self, head: dict[str, Any], error: BaseException) -> tuple[str, str]:
+        reason, message = failure(error, partial(self._sendable, head))
+        return reason, self._sendable(head, message)
 
     def _sendable(self, head: dict[str, Any], text: str) -> str:
         binding = self._kept.get(head.get("binding", -1))

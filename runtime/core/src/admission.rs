@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::limits::exceeded;
-use crate::{ExecutionId, Limits, Result};
+use crate::{ExecutionId, Limits, Result, RowCounts};
 
 /// Something that a principal can have only so many of.
 #[derive(Clone, Copy)]
@@ -104,18 +104,31 @@ pub(crate) struct Progress {
     started: Instant,
     batches: AtomicU64,
     rows: AtomicU64,
+    /// But for the rows that are answered, which change too often for a lock.
+    pub(crate) counts: Mutex<RowCounts>,
 }
 
 impl Progress {
     pub(crate) fn new(execution: ExecutionId, function: &str, principal: &str, id: u64) -> Self {
         let (function, principal, age) = (function.to_owned(), principal.to_owned(), Duration::ZERO);
-        let opened = OpenSubstream { execution, function, principal, id, age, batches: 0, rows: 0 };
-        Self { opened, started: Instant::now(), batches: AtomicU64::new(0), rows: AtomicU64::new(0) }
+        let (batches, rows, counts) = Default::default();
+        let opened = OpenSubstream { execution, function, principal, id, age, batches, rows, counts };
+        let (batches, rows, counts) = Default::default();
+        Self { opened, started: Instant::now(), batches, rows, counts }
     }
 
     pub(crate) fn show(&self, batches: u64, rows: u64) {
         self.batches.store(batches, Ordering::Relaxed);
-        self.rows.store(rows, Ordering::Relaxed);
+        self.rows.fetch_max(rows, Ordering::Relaxed);
+    }
+
+    /// Counts rows of a batch that is not fully answered yet.
+    pub(crate) fn add_rows(&self, rows: usize) {
+        self.rows.fetch_add(rows as u64, Ordering::Relaxed);
+    }
+
+    pub(crate) fn counts(&self) -> RowCounts {
+        RowCounts { answered: self.rows.load(Ordering::Relaxed), ..self.counts.lock().clone() }
     }
 
     pub(crate) fn age(&self) -> Duration {
@@ -123,8 +136,8 @@ impl Progress {
     }
 
     pub(crate) fn report(&self) -> OpenSubstream {
-        let (batches, rows) = (self.batches.load(Ordering::Relaxed), self.rows.load(Ordering::Relaxed));
-        OpenSubstream { age: self.age(), batches, rows, ..self.opened.clone() }
+        let (batches, counts) = (self.batches.load(Ordering::Relaxed), self.counts());
+        OpenSubstream { age: self.age(), batches, rows: counts.answered, counts, ..self.opened.clone() }
     }
 }
 
@@ -144,6 +157,8 @@ pub struct OpenSubstream {
     pub age: Duration,
     /// How many input batches it has answered, or how many batches a scan has given.
     pub batches: u64,
-    /// The rows in those batches.
+    /// The rows in those batches, and those that it has answered of the batch in hand.
     pub rows: u64,
+    /// What became of them.
+    pub counts: RowCounts,
 }

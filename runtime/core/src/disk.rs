@@ -45,10 +45,20 @@ impl Disk {
             _ => (Instant::now(), (self.measure)().await?),
         };
         if !fits(held) {
-            return Err(exceeded("disk_exhausted", "what is spooled and spilled", "disk_budget", limit));
+            return Err(exceeded(
+                "disk_exhausted",
+                "what is spooled, recorded and spilled",
+                "disk_budget",
+                limit,
+            ));
         }
         *stored = Some((when, held + bytes as u64));
         Ok(())
+    }
+
+    /// Counts bytes that could not be refused.
+    pub(crate) async fn count(&self, bytes: usize) {
+        self.stored.lock().await.iter_mut().for_each(|(_, held)| *held += bytes as u64);
     }
 
     pub(crate) async fn spill(&self, file: &Scratch, bytes: Bytes) -> Result<Spilled> {

@@ -40,7 +40,7 @@ pub enum ErrorKind {
 
 /// An error with a [kind](Self::kind), a stable [reason](Self::reason) and a message for people.
 ///
-/// It displays as ``reason: function `f`, substream 3, in process: message``. One that `?` made of another error
+/// It displays as ``reason: function `f`, substream 3, in process: message (row 7: n = 0)``. One that `?` made of another error
 /// keeps that as its `source`. From a server only the kind, the reason and the text arrive.
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
@@ -51,6 +51,10 @@ struct Details {
     reason: String,
     message: String,
     origin: Option<Origin>,
+    /// The row that failed, by its place in the handler's input.
+    place: Option<usize>,
+    /// That row's number in its substream, and its values.
+    row: Option<(u64, String)>,
     /// `Error` is unwind safe, which a boxed error does not promise. It is only ever read.
     source: Option<Arc<AssertUnwindSafe<BoxedError>>>,
     restartable: bool,
@@ -101,7 +105,8 @@ impl Error {
     /// An error of any kind. `reason` is a `snake_case` word that programs can match.
     pub fn new(kind: ErrorKind, reason: &str, message: impl fmt::Display) -> Self {
         let (reason, message) = (reason.to_owned(), message.to_string());
-        Self(Arc::new(Details { kind, reason, message, origin: None, source: None, restartable: false }))
+        let (origin, place, row, source) = Default::default();
+        Self(Arc::new(Details { kind, reason, message, origin, place, row, source, restartable: false }))
     }
 
     /// The caller's arguments or data are at fault, so that no retry can help.
@@ -147,6 +152,35 @@ impl Error {
     /// What the function was doing, such as `bind`, `process` or `finalize`.
     pub fn phase(&self) -> Option<&str> {
         Some(self.0.origin.as_ref()?.phase.name())
+    }
+
+    /// The input row that failed, counted from 0 in its substream, if one row is known to be the cause.
+    pub fn row(&self) -> Option<u64> {
+        Some(self.0.row.as_ref()?.0)
+    }
+
+    pub(crate) fn place(&self) -> Option<usize> {
+        self.0.place
+    }
+
+    pub(crate) fn with_place(mut self, place: usize) -> Self {
+        Arc::make_mut(&mut self.0).place = Some(place);
+        self
+    }
+
+    pub(crate) fn with_row(mut self, number: u64, values: String) -> Self {
+        Arc::make_mut(&mut self.0).row = Some((number, values));
+        self
+    }
+
+    /// Whether other rows might not have met it. They would meet a limit, or a set-up that fails.
+    pub(crate) fn may_be_a_rows(&self) -> bool {
+        use ErrorKind::{DeadlineExceeded, Internal, InvalidArgument, NotFound, Unavailable};
+        let is_everyones =
+            ["setup_failed", "shutting_down", "workers_stuck", "missing_secret"].contains(&self.reason());
+        self.place().is_some()
+            || (matches!(self.kind(), InvalidArgument | NotFound | DeadlineExceeded | Unavailable | Internal)
+                && !is_everyones)
     }
 
     /// Keeps the error whose text this one has.
@@ -215,13 +249,16 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { reason, origin, message, .. } = &*self.0;
+        let Details { reason, origin, message, row, .. } = &*self.0;
         write!(f, "{reason}: ")?;
         if let Some(Origin { function, substream, phase }) = origin {
             let substream = substream.map(|id| format!(" substream {id},")).unwrap_or_default();
             write!(f, "function `{function}`,{substream} in {}: ", phase.name())?;
         }
-        f.write_str(message)
+        let Some((number, values)) = row else { return f.write_str(message) };
+        // A traceback follows the first line.
+        let (first, rest) = message.split_at(message.find('\n').unwrap_or(message.len()));
+        write!(f, "{first} (row {number}{}{values}){rest}", if values.is_empty() { "" } else { ": " })
     }
 }
 

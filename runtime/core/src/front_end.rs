@@ -25,12 +25,14 @@ pub use crate::call::{Columns, Request};
 pub use crate::caller::{Caller, Opened, ReplyStream, fan_out, merge, scan, start_each};
 pub use crate::describe::{Negotiation, negotiate};
 pub use crate::error::{closest, suggestion};
+pub use crate::job::JobStoreOpener;
+use crate::job::{Page, PageReader};
 pub use crate::memory::{Account, Stop, TRIFLE};
 pub use crate::recent::Recent;
 pub use crate::scheduler::{Executor, on_executor, spawn_nearby};
 pub use crate::session::{GroupTable, Lockstep, ScanSession, Session, Sessions, TableSession};
 pub use crate::turns::{CheckpointRef, Stepped, Turns};
-use crate::{Call, Execution, Runtime};
+use crate::{Call, Execution, Result, Runtime};
 
 /// A runtime's sessions.
 pub fn sessions(runtime: &Runtime) -> &Sessions {
@@ -50,6 +52,18 @@ pub fn expect_readers(scan: &Execution, substreams: Range<u64>) {
 /// All that a call asks for.
 pub fn request(call: &Call) -> &Request {
     &call.request
+}
+
+/// Asks for replies without rows, which tell the [counts](crate::Reply::counts) while a batch is being answered.
+pub fn with_progress(call: Call) -> Call {
+    call.edit(|request| request.progress = true)
+}
+
+/// Reads bytes as a job's answer of this schema, and writes it again, for the fuzzer.
+pub fn rewrite_answer(bytes: &[u8], schema: &Schema) -> Result<Vec<u8>> {
+    let mut reader = PageReader::new(schema);
+    let rows = reader.read(&Page(bytes.to_vec().into()))?;
+    Ok(Page::new(None, &reader.finish()?, rows).0.into())
 }
 
 /// Whether a call whose output has this schema would accept the filter.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_store::Error as StoreError;
+use anabranch_store::{Error as StoreError, JobName};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Span;
@@ -12,11 +12,13 @@ use crate::admission::{Admitted, Progress, Roster};
 use crate::call::Secrets;
 use crate::disk::Disk;
 use crate::error::Phase;
+use crate::job::{Jobs, OpenJob};
 use crate::memory::{Account, Memory};
 use crate::meters::Meters;
 use crate::registry::{Entry, Registry};
 use crate::scheduler::{Lane, Watchdog};
-use crate::{Call, Error, ErrorKind, ExecutionId, Function, Limits, Result};
+use crate::tally::{Tally, Totals};
+use crate::{Call, Error, ErrorKind, ExecutionId, Function, Limits, MaxErrors, Result};
 
 /// What all the invocations of a runtime share.
 pub(crate) struct Services {
@@ -26,6 +28,7 @@ pub(crate) struct Services {
     pub(crate) ephemeral_executions: Arc<Roster<()>>,
     pub(crate) memory: Arc<Memory>,
     pub(crate) disk: Arc<Disk>,
+    pub(crate) jobs: Arc<Jobs>,
     pub(crate) tasks: TaskTracker,
     pub(crate) shutdown: CancellationToken,
     /// Whether each handler call is first run and undone, for a [check](crate::testing::Check).
@@ -40,6 +43,8 @@ pub(crate) struct Invocation {
     pub(crate) entry: Arc<Entry>,
     pub(crate) lane: Arc<Lane>,
     pub(crate) services: Arc<Services>,
+    pub(crate) job: Option<Arc<OpenJob>>,
+    totals: Arc<Totals>,
     /// Stops all work on the call.
     pub(crate) cancel: CancellationToken,
     pub(crate) span: Span,
@@ -61,8 +66,15 @@ impl Invocation {
             return Err(Error::invalid("a deadline must be above zero"));
         }
         call.request.settings.iter().try_for_each(|(name, _)| services.registry.check_setting(name))?;
+        call.request.max_errors.map(MaxErrors::check).transpose()?;
+        let job = call.request.job.clone().map(|name| {
+            let Services { jobs, disk, tasks, limits, .. } = &**services;
+            OpenJob::new(JobName { principal: call.principal.clone(), name }, jobs, disk, tasks, limits)
+        });
         let invocation = Self {
             id,
+            job: job.transpose()?,
+            totals: Arc::default(),
             lane: Lane::new(entry.workers.clone(), call.request.max_workers, call.request.deadline),
             cancel: services.shutdown.child_token(),
             span: tracing::info_span!("execution", %id, function = entry.function().name()),
@@ -104,6 +116,10 @@ impl Invocation {
         account.admit("one more substream")?;
         let progress = Progress::new(self.id, self.function().name(), principal, id);
         Ok((self.services.substreams.admit(self.limits(), principal, progress)?, account))
+    }
+
+    pub(crate) fn tally(&self, progress: Arc<Progress>) -> Arc<Tally> {
+        Tally::new(progress, self.entry.workers.clone(), self.totals.clone(), self.call.request.max_errors)
     }
 
     /// Counts an execution that the store does not count.

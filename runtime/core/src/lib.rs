@@ -25,6 +25,8 @@
 mod error;
 
 mod batch;
+mod cells;
+mod counts;
 mod gauge;
 mod limits;
 mod recent;
@@ -39,6 +41,9 @@ mod meters;
 mod call;
 mod scheduler;
 mod sort;
+
+mod job;
+mod tally;
 
 mod function;
 
@@ -75,12 +80,16 @@ pub use admission::OpenSubstream;
 #[doc(inline)]
 pub use anabranch_filter as filter;
 pub use anabranch_macros::Args;
-pub use anabranch_store::ExecutionId;
+pub use anabranch_store::{ExecutionId, Job};
 pub use args::{Any, Args, Column, ColumnType, Constant, Param, Value, Varargs};
 pub use arrow;
 pub use bytes;
-pub use call::{At, Call, CopyFile, OrderBy, Paging, Sample, Secret, SecretKey, SecretLookup, SecretType};
+pub use call::{
+    At, Call, CopyFile, MaxErrors, OnError, OrderBy, Paging, Sample, Secret, SecretKey, SecretLookup,
+    SecretType,
+};
 pub use coordinator::{Status, SubstreamStatus};
+pub use counts::{Causes, RowCounts};
 pub use describe::Description;
 pub use error::{Error, ErrorKind, Result};
 pub use execution::Execution;

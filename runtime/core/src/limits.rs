@@ -44,7 +44,7 @@ pub struct Limits {
     pub memory_budget: usize,
     /// How much of it one principal may have. By default, all.
     pub memory_budget_per_principal: Option<usize>,
-    /// How much all spools, recorded results and spilled runs may hold together. By default, what the disks can.
+    /// How much all spools, recorded results, jobs and spilled runs may hold together. By default, what the disks can.
     pub disk_budget: Option<u64>,
     /// How many substreams may be open. 65,536 by default.
     pub max_substreams: usize,
@@ -59,6 +59,10 @@ pub struct Limits {
     pub stall_timeout: Duration,
     /// How long a substream waits for its next message. An hour by default.
     pub input_timeout: Duration,
+    /// The size from which a [job](crate::Call::job) makes no more calls. 64 GiB by default.
+    pub max_job_bytes: u64,
+    /// How long a job is kept after its last use. Seven days by default.
+    pub job_retention: Duration,
 }
 
 impl Default for Limits {
@@ -80,6 +84,8 @@ impl Default for Limits {
             max_executions_per_principal: None,
             stall_timeout: Duration::from_secs(600),
             input_timeout: Duration::from_secs(3600),
+            max_job_bytes: 64 << 30,
+            job_retention: Duration::from_secs(7 * 24 * 3600),
         }
     }
 }

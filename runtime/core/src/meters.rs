@@ -13,6 +13,9 @@ pub(crate) struct Meters {
     call_seconds: Histogram,
     pub(crate) queue_wait_seconds: Histogram,
     pub(crate) restarts: Counter,
+    pub(crate) retries: Counter,
+    pub(crate) failed_rows: Counter,
+    pub(crate) reused_rows: Counter,
     pub(crate) input: Flow,
     pub(crate) output: Flow,
 }
@@ -38,6 +41,9 @@ impl Meters {
             call_seconds: histogram!("anabranch_call_seconds", &function),
             queue_wait_seconds: histogram!("anabranch_queue_wait_seconds", &function),
             restarts: counter!("anabranch_restarts_total", &function),
+            retries: counter!("anabranch_retries_total", &function),
+            failed_rows: counter!("anabranch_failed_rows_total", &function),
+            reused_rows: counter!("anabranch_reused_rows_total", &function),
             input: flow("in"),
             output: flow("out"),
         }

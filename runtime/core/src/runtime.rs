@@ -16,11 +16,14 @@ use crate::coordinator::Stores;
 use crate::disk::Disk;
 use crate::execution::Executions;
 use crate::invocation::Services;
+use crate::job::{JobStoreOpener, Jobs};
 use crate::memory::Memory;
 use crate::registry::Registry;
 use crate::scheduler::{Seats, Watchdog};
 use crate::session::Sessions;
-use crate::{Call, Error, Execution, ExecutionId, Function, Input, Limits, OpenSubstream, Replies, Result};
+use crate::{
+    Call, Error, Execution, ExecutionId, Function, Input, Job, Limits, OpenSubstream, Replies, Result,
+};
 
 /// Runs registered functions, on the tokio runtime of whoever calls it. Clones share everything.
 ///
@@ -109,6 +112,16 @@ impl Runtime {
         self.0.executions.find(id, principal).await
     }
 
+    /// The [jobs](Call::job) of a principal, by name. Without authentication that is `""`.
+    pub async fn jobs(&self, principal: &str) -> Result<Vec<Job>> {
+        self.services().jobs.list(principal).await
+    }
+
+    /// Deletes a job of `principal`, so that its rows are called for again. A call that still uses it begins it anew.
+    pub async fn delete_job(&self, name: &str, principal: &str) -> Result<()> {
+        self.services().jobs.delete(principal, name).await
+    }
+
     /// What it is doing at the moment.
     pub fn activity(&self) -> Activity {
         let workers = || self.services().registry.entries().map(|entry| &entry.workers);
@@ -179,6 +192,7 @@ impl fmt::Debug for Runtime {
 pub struct RuntimeBuilder {
     functions: Vec<Function>,
     store: Option<Arc<dyn Store>>,
+    job_store: Option<JobStoreOpener>,
     limits: Limits,
     handler_threads: Option<NonZero<usize>>,
     rehearses_restarts: bool,
@@ -196,7 +210,7 @@ impl RuntimeBuilder {
         self
     }
 
-    /// Keeps executions in this store.
+    /// Keeps executions and jobs in this store.
     pub fn store(self, store: impl Store) -> Self {
         self.shared_store(Arc::new(store))
     }
@@ -204,6 +218,12 @@ impl RuntimeBuilder {
     /// Keeps executions in a store that others use too.
     pub fn shared_store(self, store: Arc<dyn Store>) -> Self {
         Self { store: Some(store), ..self }
+    }
+
+    /// Names a store for the jobs, should that of the executions be in memory.
+    #[doc(hidden)]
+    pub fn job_store(self, opener: JobStoreOpener) -> Self {
+        Self { job_store: Some(opener), ..self }
     }
 
     /// Replaces the default limits.
@@ -228,20 +248,25 @@ impl RuntimeBuilder {
         if self.limits.execution_lease.is_zero() || self.limits.call_deadline.is_zero() {
             return Err(Error::invalid("execution_lease and call_deadline must be above zero"));
         }
+        if self.limits.job_retention.is_zero() {
+            return Err(Error::invalid("job_retention must be above zero"));
+        }
         let tokio = tokio::runtime::Handle::try_current().map_err(Error::invalid)?;
         let seats = Seats::of(&tokio, self.handler_threads)?;
         let registry = Registry::new(self.functions, &seats, self.limits.call_deadline)?;
+        let jobs = Jobs::new(self.store.clone().and_then(Store::job_store), self.job_store);
         let (stores, shutdown) = (Stores::new(self.store, &self.limits), CancellationToken::new());
-        let (lease, measured) = (self.limits.execution_lease, stores.clone());
+        let (lease, measured) = (self.limits.execution_lease, (stores.clone(), jobs.clone()));
+        let measure = |(stores, jobs): (Stores, Arc<Jobs>)| async move {
+            Ok(stores.chunk_bytes().await? + jobs.bytes().await?)
+        };
         let services = Services {
             registry,
             substreams: Roster::new(Counted::Substreams),
             ephemeral_executions: Roster::new(Counted::Executions),
             memory: Memory::new(&self.limits),
-            disk: Disk::new(
-                self.limits.disk_budget,
-                Box::new(move || Box::pin(measured.clone().chunk_bytes())),
-            ),
+            disk: Disk::new(self.limits.disk_budget, Box::new(move || Box::pin(measure(measured.clone())))),
+            jobs,
             limits: self.limits,
             tasks: TaskTracker::new(),
             shutdown: shutdown.clone(),
@@ -265,7 +290,7 @@ impl fmt::Debug for RuntimeBuilder {
     }
 }
 
-/// Ends the executions and the sessions whose lease has run out, and the executions that are finished.
+/// Ends the executions and the sessions whose lease has run out, the executions that are finished, and the jobs that are gone.
 async fn sweep(executions: Arc<Executions>, sessions: Arc<Sessions>, lease: Duration) {
     let tick = || tokio::time::sleep((lease / 2).min(Duration::from_secs(60)));
     let expire_sessions = async {
@@ -287,5 +312,11 @@ async fn sweep(executions: Arc<Executions>, sessions: Arc<Sessions>, lease: Dura
             executions.finished.sweep(lease).await;
         }
     };
-    tokio::join!(expire_sessions, expire_stored, release_finished);
+    let free_jobs = async {
+        loop {
+            tick().await;
+            executions.services.jobs.sweep().await;
+        }
+    };
+    tokio::join!(expire_sessions, expire_stored, release_finished, free_jobs);
 }

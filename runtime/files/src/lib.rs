@@ -6,6 +6,7 @@
 //! |---|---|
 //! | [`storage`] | Disks and buckets: finding files, reading one version of each, and publishing whole ones |
 //! | [`dataset`] | The columns that several files have together, and their Hive keys |
+//! | [`json`] | Pointers into JSON |
 //! | [`output`] | The writers |
 //! | [`parquet`], `ipc` | The readers of Parquet and Arrow |
 //! | `options`, `source` | `run`'s flags, and one of its inputs as bytes |
@@ -20,6 +21,7 @@ mod error;
 pub mod input;
 #[cfg(feature = "all-formats")]
 mod ipc;
+pub mod json;
 #[cfg(feature = "all-formats")]
 mod options;
 pub mod output;

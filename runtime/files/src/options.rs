@@ -51,9 +51,28 @@ pub struct InputOptions {
     /// The type of a column: text, int, float, decimal, bool, date or timestamp (repeatable)
     #[arg(long = "type", value_name = "NAME=TYPE", value_parser = column_type)]
     pub(crate) types: Vec<(String, Type)>,
+    #[arg(skip)]
+    pub(crate) sets_aside: bool,
 }
 
 impl InputOptions {
+    /// For JSON whose named columns have these types, as `--type` spells them.
+    pub fn for_json<'a>(types: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self, &'static str> {
+        let typed = |(name, wanted): (&str, _)| {
+            Ok((name.to_owned(), Type::from_str(wanted, true).map_err(|_| TYPES)?))
+        };
+        Ok(Self {
+            input_format: Some(Format::Json),
+            types: types.map(typed).collect::<Result<_, &str>>()?,
+            ..Self::default()
+        })
+    }
+
+    /// Says whether a line of text that cannot be read is set aside, where it would be an error.
+    pub fn setting_aside(self, sets_aside: bool) -> Self {
+        Self { sets_aside, ..self }
+    }
+
     pub(crate) fn type_of(&self, column: &str) -> Option<Type> {
         self.types.iter().rev().find(|(name, _)| name == column).map(|(_, wanted)| *wanted)
     }
@@ -114,6 +133,8 @@ pub(crate) enum Type {
     Date,
     Timestamp,
 }
+
+const TYPES: &str = "TYPE is text, int, float, decimal, bool, date or timestamp";
 
 fn delimiter(text: &str) -> Result<u8, &'static str> {
     match text.as_bytes() {

@@ -29,6 +29,7 @@ mod airport;
 mod cache;
 mod call;
 mod client;
+mod jobs;
 mod log;
 mod native;
 mod service;

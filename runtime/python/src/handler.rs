@@ -14,7 +14,7 @@ use futures::{TryStreamExt, stream};
 
 use crate::binding::Binding;
 use crate::description::Description;
-use crate::wire::{Kept, Op, Reply, Request, encode, invalid_output};
+use crate::wire::{Kept, Op, Reply, Request, encode, failure, invalid_output};
 use crate::worker::Lodged;
 use crate::workers::Workers;
 
@@ -70,12 +70,24 @@ impl PythonFunction {
         };
         let (is_kept, lodged) = (kept.is_some(), kept.unwrap_or_else(|| Lodged::new(&lease.process)));
         let blob = snapshot.filter(|_| !is_kept).unwrap_or_default();
-        let request =
-            Request { binding: number, state: lodged.number, is_kept, blob, data, ..Request::new(op) };
+        let goes_on = cx.goes_on_after_failed_rows();
+        let request = Request {
+            binding: number,
+            state: lodged.number,
+            is_kept,
+            goes_on,
+            blob,
+            data,
+            ..Request::new(op)
+        };
         let reserver = cx.clone();
         let (_, mut reply) =
             lease.ask(request, Some(Box::new(move |bytes| reserver.reserve(bytes))), deadline).await?;
         reply.logs.drain(..).for_each(|(number, message)| cx.log(level(number), message));
+        reply
+            .failed_rows
+            .drain(..)
+            .try_for_each(|(row, reason, message)| cx.fail_row(row, failure(&reason, message)))?;
         state.kept = reply.kept.map(|kept| (kept, lodged));
         state.snapshot =
             Some(std::mem::take(&mut reply.blob)).filter(|blob| !blob.is_empty() || reply.kept.is_none());

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::socket::Socket;
 
 /// Changes whenever the messages do.
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 
 /// A reply of up to this size is not worth counting against the memory budget.
 const UNCOUNTED_BYTES: usize = 1 << 20;
@@ -58,6 +58,8 @@ pub(crate) struct Request {
     pub(crate) state: u64,
     /// Whether the worker has the state, which is otherwise in the blob.
     pub(crate) is_kept: bool,
+    /// Whether the other rows are still to be answered after one has failed.
+    pub(crate) goes_on: bool,
     /// What the worker need keep no longer.
     pub(crate) forget: Vec<u64>,
     #[serde(skip)]
@@ -68,8 +70,8 @@ pub(crate) struct Request {
 
 impl Request {
     pub(crate) fn new(op: Op) -> Self {
-        let (binding, state, is_kept, forget, blob, data) = Default::default();
-        Self { op, binding, state, is_kept, forget, blob, data }
+        let (binding, state, is_kept, goes_on, forget, blob, data) = Default::default();
+        Self { op, binding, state, is_kept, goes_on, forget, blob, data }
     }
 }
 
@@ -78,6 +80,8 @@ impl Request {
 pub(crate) struct Reply {
     /// A reason and a message.
     failure: Option<(String, String)>,
+    /// The place of each row that failed alone, with the same.
+    pub(crate) failed_rows: Vec<(usize, String, String)>,
     pub(crate) more: bool,
     /// Whether the data's last column has the parent rows.
     pub(crate) has_parents: bool,
@@ -157,12 +161,16 @@ pub(crate) async fn exchange(
     (reply.blob, reply.data) = (read(socket, blob).await?, read(socket, data).await?);
     Ok(match reply.failure.take() {
         None => Ok(Reply { _memory, ..reply }),
-        Some((reason, message)) => Err(match reason.as_str() {
-            "handler_unavailable" => Error::transient(message),
-            "invalid_input" => Error::new(ErrorKind::InvalidArgument, &reason, message),
-            _ => Error::new(ErrorKind::Internal, &reason, message),
-        }),
+        Some((reason, message)) => Err(failure(&reason, message)),
     })
+}
+
+pub(crate) fn failure(reason: &str, message: String) -> Error {
+    match reason {
+        "handler_unavailable" => Error::transient(message),
+        "invalid_input" => Error::new(ErrorKind::InvalidArgument, reason, message),
+        _ => Error::new(ErrorKind::Internal, reason, message),
+    }
 }
 
 async fn read(socket: &mut Socket, len: usize) -> io::Result<Bytes> {

@@ -3,6 +3,7 @@
 mod census;
 mod error;
 mod id;
+mod jobs;
 mod memory;
 mod model;
 #[cfg(feature = "postgres")]
@@ -14,6 +15,7 @@ mod stored;
 
 pub use error::{Error, LISTED, Result};
 pub use id::ExecutionId;
+pub use jobs::{Answer, Job, JobName, JobStore, Key, Recorded};
 pub use memory::{MemoryStore, Scratch, ScratchBlock};
 pub use model::{Attempt, Begun, Commit, CommittedState, Count, Definition, Record, Recording, Slot};
 #[cfg(feature = "postgres")]

@@ -1,12 +1,14 @@
 //! The contract that every back end keeps.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
 use crate::{
-    Attempt, Begun, Commit, CommittedState, Count, Definition, ExecutionId, Record, Recording, Result, Slot,
+    Attempt, Begun, Commit, CommittedState, Count, Definition, ExecutionId, JobStore, Record, Recording,
+    Result, Slot,
 };
 
 /// Where executions keep what must outlive a substream: pieces of work, states, spools and results.
@@ -25,6 +27,11 @@ use crate::{
 /// [`Error::Invalid`](crate::Error::Invalid).
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
+    /// The same store as a keeper of jobs, if it outlives the process.
+    fn job_store(self: Arc<Self>) -> Option<Arc<dyn JobStore>> {
+        None
+    }
+
     /// Creates an execution. It expires once `lease` passes with no write to it and no [`renew`](Self::renew).
     async fn create(&self, id: ExecutionId, definition: Definition, lease: Duration) -> Result<()>;
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{Definition, Error, ExecutionId, Recording, Result};
+use crate::{Definition, Error, ExecutionId, Key, Recording, Result};
 
 /// The version of the stored format that this build reads and writes.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 /// How far a live execution has come.
 pub(crate) struct Status {
@@ -26,16 +26,22 @@ impl Status {
     }
 }
 
-pub(crate) fn check_version(version: i64) -> Result<()> {
+/// Gives the version, if this build can read it or migrate it.
+pub(crate) fn check_version(version: i64) -> Result<usize> {
     if version > FORMAT_VERSION.into() {
         return Err(Error::Unreadable(format!(
             "it has format version {version}, and this build reads version {FORMAT_VERSION}: use a newer Anabranch"
         )));
     }
-    if version != i64::from(FORMAT_VERSION) {
+    if version < 1 {
         return Err(damaged(format_args!("there is no format version {version}")));
     }
-    Ok(())
+    Ok(version as usize)
+}
+
+/// The tables that a store of this version has beside those of executions.
+pub(crate) fn job_tables(version: usize) -> &'static [&'static str] {
+    if version >= 2 { &["jobs", "answers"] } else { &[] }
 }
 
 pub(crate) fn checksum(bytes: &[u8]) -> i64 {
@@ -48,6 +54,21 @@ pub(crate) fn verified(payload: Vec<u8>, stored_checksum: i64) -> Result<Bytes> 
         return Err(damaged("a payload does not match its checksum"));
     }
     Ok(payload.into())
+}
+
+/// It covers the key, so that a damaged index cannot give one row the answer of another.
+pub(crate) fn answer_checksum(key: &Key, payload: &[u8]) -> i64 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(key);
+    hasher.update(payload);
+    hasher.finalize().into()
+}
+
+pub(crate) fn verify_answer(key: &Key, payload: &[u8], stored_checksum: i64) -> Result<()> {
+    match answer_checksum(key, payload) == stored_checksum {
+        true => Ok(()),
+        false => Err(damaged("an answer of the job does not match its checksum")),
+    }
 }
 
 /// Binds a number to look for. One past `i64::MAX` becomes negative, and so matches no row.

@@ -7,6 +7,7 @@ use anabranch_core::{At, Call, CopyFile, Function, Result, Runtime, Secret, Secr
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
 use crate::catalog::check_schema_path;
+use crate::row_settings;
 use crate::wire::record::{encode_schema, texts};
 use crate::wire::{Record, Row, bad_request};
 
@@ -30,7 +31,7 @@ impl Bind {
         for (name, value) in
             request.record("settings")?.iter().flat_map(Record::values).filter(|(_, value)| !value.is_null())
         {
-            call = call.setting(name, value);
+            call = row_settings::apply(call, function.kind(), name, value)?;
         }
         if let Some(secrets) = request.record("secrets")? {
             for (name, _) in secrets.values() {

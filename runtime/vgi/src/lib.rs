@@ -21,6 +21,7 @@ mod init;
 mod listen;
 mod processes;
 mod relay;
+mod row_settings;
 mod service;
 mod stream;
 mod unary;

@@ -5,14 +5,14 @@ mod outbox;
 use std::pin::pin;
 
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 
 pub(crate) use self::outbox::Outbox;
 pub use self::outbox::Replies;
 use crate::error::Phase;
 use crate::limits::within;
 use crate::substream::{Part, Substream};
-use crate::{Error, Input, Paging, Result};
+use crate::{Error, Input, Paging, Reply, Result};
 
 /// A substream's messages. The actor pulls them, so whatever feeds it is held back without a queue in between.
 pub type Mailbox = BoxStream<'static, Result<Input>>;
@@ -36,7 +36,11 @@ pub(crate) async fn run(substream: &mut Substream, mailbox: &mut Mailbox, outbox
         while !substream.has_ended() {
             let input = next_input(substream, mailbox).await?;
             // Boxed, so that an idle actor's future stays small.
-            if let Some(reply) = Box::pin(substream.step(input)).await.map_err(Exit::Failed)? {
+            let stepped = match substream.progress() {
+                Some(progress) => Box::pin(telling(progress, outbox, substream.step(input))).await,
+                None => Box::pin(substream.step(input)).await,
+            };
+            if let Some(reply) = stepped.map_err(Exit::Failed)? {
                 let sent = Box::pin(outbox.send(reply)).await;
                 sent.map_err(|error| Exit::Failed(substream.supervisor.locate(error, Phase::Output)))?;
             }
@@ -47,6 +51,19 @@ pub(crate) async fn run(substream: &mut Substream, mailbox: &mut Mailbox, outbox
         biased;
         () = outbox.cancelled() => Exit::Cancelled,
         ended = steps => ended.unwrap_or_else(|exit| exit),
+    }
+}
+
+/// Sends the replies that tell of `progress`, until the step is done.
+async fn telling<T>(
+    progress: impl Stream<Item = Reply>,
+    outbox: &Outbox,
+    step: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::select! {
+        biased;
+        stepped = step => stepped,
+        Err(error) = progress.map(Ok).try_for_each(|reply| outbox.send(reply)) => Err(error),
     }
 }
 

@@ -3,6 +3,8 @@
 mod chunk;
 mod unpacked;
 
+use std::ops::Range;
+
 pub(crate) use anabranch_values::{assemble, places};
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
@@ -45,6 +47,12 @@ fn array_weight(array: &dyn Array) -> usize {
         DataType::BinaryView => views(array.as_binary_view().total_buffer_bytes_used()),
         _ => array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_buffer_memory_size()),
     }
+}
+
+/// The second half of some rows and then the first, for a stack that is to give them in order.
+pub(crate) fn halves(rows: Range<usize>) -> [Range<usize>; 2] {
+    let middle = rows.start + rows.len() / 2;
+    [middle..rows.end, rows.start..middle]
 }
 
 /// A key's first 16 bytes, padded with zeros, as numbers that compare as the bytes do.

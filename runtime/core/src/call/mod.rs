@@ -2,6 +2,7 @@
 
 mod hints;
 mod request;
+mod row_errors;
 mod secret;
 mod stored;
 
@@ -12,6 +13,7 @@ use anabranch_filter::Filter;
 
 pub use self::hints::{At, CopyFile, OrderBy, Sample};
 pub use self::request::{Columns, Paging, Request};
+pub use self::row_errors::{MaxErrors, OnError};
 pub(crate) use self::secret::Secrets;
 pub use self::secret::{Secret, SecretKey, SecretLookup, SecretType};
 use crate::Value;
@@ -126,6 +128,25 @@ impl Call {
         self.edit(|request| request.deadline = Some(deadline))
     }
 
+    /// Records each row's answer under this name, and reuses those that are recorded, so that a call which is made
+    /// again pays only for the rest. It is for a scalar or a row transform, on a store that outlives the process.
+    ///
+    /// An answer is found by the principal, the job, the function, its [state version](crate::Function::with_state_version),
+    /// the constants and the row's values. So equal rows share one. Failures are not recorded.
+    pub fn job(self, name: impl Into<String>) -> Self {
+        self.edit(|request| request.job = Some(name.into()))
+    }
+
+    /// Says what becomes of a row that fails in a scalar or a row transform.
+    pub fn on_error(self, on_error: OnError) -> Self {
+        self.edit(|request| request.on_error = on_error)
+    }
+
+    /// Fails the call with `too_many_errors` once more rows have failed than this.
+    pub fn max_errors(self, most: MaxErrors) -> Self {
+        self.edit(|request| request.max_errors = Some(most))
+    }
+
     /// Chooses how pages are delivered.
     pub fn paging(self, paging: Paging) -> Self {
         self.edit(|request| request.paging = paging)
@@ -154,7 +175,7 @@ impl Call {
         self.secrets.all()
     }
 
-    fn edit(mut self, edit: impl FnOnce(&mut Request)) -> Self {
+    pub(crate) fn edit(mut self, edit: impl FnOnce(&mut Request)) -> Self {
         edit(Arc::make_mut(&mut self.request));
         self
     }

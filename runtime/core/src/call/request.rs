@@ -8,7 +8,7 @@ use arrow::datatypes::Schema;
 
 use crate::batch::{find_column, places};
 use crate::error::{list, suggestion};
-use crate::{At, CopyFile, Error, OrderBy, Result, Sample, Value};
+use crate::{At, CopyFile, Error, MaxErrors, OnError, OrderBy, Result, Sample, Value};
 
 /// What a [`Call`](crate::Call) asks for, for a front end that looks at it or sends it on.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +30,18 @@ pub struct Request {
     pub max_workers: Option<usize>,
     pub paging: Paging,
     pub deadline: Option<Duration>,
+    pub job: Option<String>,
+    pub on_error: OnError,
+    pub max_errors: Option<MaxErrors>,
+    /// Whether replies without rows tell the [counts](crate::Reply::counts) while a batch is being answered.
+    pub progress: bool,
+}
+
+impl Request {
+    /// Whether each row needs an answer of its own, to record or to fail alone.
+    pub(crate) fn is_by_row(&self) -> bool {
+        self.job.is_some() || self.on_error != OnError::Fail
+    }
 }
 
 /// The output columns that a caller wants, in its order.

@@ -17,6 +17,16 @@ use crate::{Error, Result, Value, batch};
 enum Stored {
     V1(RequestV1),
     WithDeadline(RequestV1, Duration),
+    WithRowOptions(RequestV1, Option<Duration>, RowOptionsV1),
+}
+
+/// The ones that can grow are kept as their text.
+#[derive(Serialize, Deserialize)]
+struct RowOptionsV1 {
+    job: Option<String>,
+    on_error: String,
+    max_errors: Option<String>,
+    progress: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,6 +64,13 @@ impl Request {
     pub(crate) fn encode(&self) -> Result<Bytes> {
         let request = RequestV1::new(self.clone())?;
         let stored = postcard::to_stdvec(&match self.deadline {
+            deadline if self.is_by_row() || self.max_errors.is_some() || self.progress => {
+                let (on_error, max_errors) =
+                    (self.on_error.to_string(), self.max_errors.map(|most| most.to_string()));
+                let options =
+                    RowOptionsV1 { job: self.job.clone(), on_error, max_errors, progress: self.progress };
+                Stored::WithRowOptions(request, deadline, options)
+            }
             None => Stored::V1(request),
             Some(deadline) => Stored::WithDeadline(request, deadline),
         });
@@ -61,12 +78,21 @@ impl Request {
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Arc<Self>> {
-        let (request, deadline) =
-            match postcard::from_bytes(bytes).map_err(|error| Error::unreadable("call", error))? {
-                Stored::V1(request) => (request, None),
-                Stored::WithDeadline(request, deadline) => (request, Some(deadline)),
-            };
-        Ok(Arc::new(Self { deadline, ..request.into_request()? }))
+        Ok(Arc::new(match postcard::from_bytes(bytes).map_err(|error| Error::unreadable("call", error))? {
+            Stored::V1(request) => request.into_request()?,
+            Stored::WithDeadline(request, deadline) => {
+                Self { deadline: Some(deadline), ..request.into_request()? }
+            }
+            Stored::WithRowOptions(
+                request,
+                deadline,
+                RowOptionsV1 { job, on_error, max_errors, progress },
+            ) => {
+                let (on_error, max_errors) =
+                    (on_error.parse()?, max_errors.map(|most| most.parse()).transpose()?);
+                Self { deadline, job, on_error, max_errors, progress, ..request.into_request()? }
+            }
+        }))
     }
 }
 
@@ -135,7 +161,7 @@ impl RequestV1 {
                 PagingV1::OnRequest => Paging::OnRequest,
                 PagingV1::Joined => Paging::Joined,
             },
-            deadline: None,
+            ..Request::default()
         })
     }
 }
@@ -163,6 +189,15 @@ mod tests {
         let (deadline, bytes) = (Duration::new(3, 5), b"\x01\x01f\0\0\0\0\0\0\0\0\0\0\0\0\x03\x05");
         assert_eq!(Call::new("f").deadline(deadline).request.encode().unwrap(), bytes[..]);
         assert_eq!(Request::decode(bytes).unwrap().deadline, Some(deadline));
+    }
+
+    #[test]
+    fn the_layout_with_row_options_stays() {
+        let call =
+            Call::new("f").job("j").on_error(crate::OnError::Null).max_errors(crate::MaxErrors::Percent(0.5));
+        let bytes = b"\x02\x01f\0\0\0\0\0\0\0\0\0\0\0\0\0\x01\x01j\x04null\x01\x040.5%\0";
+        assert_eq!(call.request.encode().unwrap(), bytes[..]);
+        assert_eq!(format!("{:?}", Request::decode(bytes).unwrap()), format!("{:?}", call.request));
     }
 
     #[test]

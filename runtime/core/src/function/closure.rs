@@ -12,7 +12,7 @@ impl Function {
     ///
     /// It takes up to six of `bool`, `i32`, `i64`, `u32`, `u64`, `f32`, `f64`, `&str` and `&[u8]`, and returns
     /// one of those, with `String` and `Vec<u8>` for the last two. A NULL gives NULL without a call, unless the
-    /// parameter is an `Option`. A returned `None` is NULL, and a returned `Err` fails the call.
+    /// parameter is an `Option`. A returned `None` is NULL, and a returned `Err` fails its row.
     ///
     /// ```
     /// # use anabranch_core as anabranch;
@@ -51,7 +51,7 @@ pub trait RowFn<M, const N: usize>: Send + Sync + 'static {
     fn params(names: [&str; N]) -> Vec<Param>;
 
     #[doc(hidden)]
-    fn apply(&self, input: &RecordBatch) -> Result<ArrayRef>;
+    fn apply(&self, cx: &Context<()>, input: &RecordBatch) -> Result<ArrayRef>;
 }
 
 struct Closure<F, M, const N: usize>(F, PhantomData<fn() -> M>);
@@ -60,8 +60,8 @@ impl<F: RowFn<M, N>, M: 'static, const N: usize> ScalarFunction for Closure<F, M
     type Args = ();
     type Returns = F::Returns;
 
-    async fn call(&self, _: &Context<()>, input: RecordBatch) -> Result<ArrayRef> {
-        self.0.apply(&input)
+    async fn call(&self, cx: &Context<()>, input: RecordBatch) -> Result<ArrayRef> {
+        self.0.apply(cx, &input)
     }
 }
 
@@ -169,13 +169,15 @@ macro_rules! row_fn {
                 vec![$(Param::column(_names[$index], $cell::Column::data_type())),*]
             }
 
-            fn apply(&self, input: &RecordBatch) -> Result<ArrayRef> {
+            fn apply(&self, cx: &Context<()>, input: &RecordBatch) -> Result<ArrayRef> {
                 fn call<$($cell,)* R>(closure: impl Fn($($cell),*) -> R, _row: ($($cell,)*)) -> R {
                     closure($(_row.$index),*)
                 }
                 let _columns = ($($cell::Column::downcast(input.column($index)),)*);
                 let outcome = |_row| Some(call::<$($cell::Borrowed<'_>,)* R>(self, ($($cell::read(_columns.$index, _row)?,)*)));
-                let results = (0..input.num_rows()).map(|row| outcome(row).into_plain());
+                let results = (0..input.num_rows()).map(|row| {
+                    outcome(row).into_plain().or_else(|error| cx.fail_row(row, error).map(|()| None))
+                });
                 Ok(Arc::new(results.collect::<Result<<R::Plain as ColumnType>::Array>>()?))
             }
         }

@@ -15,6 +15,7 @@ use crate::call::{Request, Secrets};
 use crate::disk::Disk;
 use crate::memory::Account;
 use crate::scheduler::Timer;
+use crate::tally::Tally;
 use crate::{
     At, CopyFile, Error, ErrorKind, Level, OrderBy, Reservation, Result, Sample, Secret, SecretLookup,
     Validators,
@@ -71,7 +72,12 @@ pub(crate) struct Scope {
     pub(crate) logs: Logs,
     pub(crate) timer: Arc<Timer>,
     pub(crate) account: Account,
+    /// A plan and a finalize have none.
+    pub(crate) tally: Option<Arc<Tally>>,
 }
+
+/// The rows of a call's input that failed, by their places.
+pub(crate) type FailedRows = Vec<(usize, Error)>;
 
 /// The part of a scope that can change from call to call.
 #[derive(Clone, Default)]
@@ -80,6 +86,8 @@ pub(crate) struct Steering {
     pub(crate) validators: Option<Arc<Validators>>,
     /// Whether a [dynamic](crate::Dynamic) handler is to end the call with a snapshot.
     pub(crate) wants_snapshot: bool,
+    /// Where the rows go that fail alone, if any may.
+    pub(crate) failed_rows: Option<Arc<Mutex<FailedRows>>>,
 }
 
 /// What `bind` sees. Bind may run many times for one execution, and must give the same answer each time.
@@ -243,6 +251,31 @@ impl<A> Context<A> {
     /// long as that takes, so it needs a bound of its own. The call keeps its place among `max_workers`.
     pub fn outside_deadline<F: Future>(&self, wait: F) -> impl Future<Output = F::Output> {
         self.scope.timer.excuse(wait)
+    }
+
+    /// The same for a long wait, such as for a rate limit: other callers may have its place among `max_workers` meanwhile.
+    pub fn step_aside<F: Future>(&self, wait: F) -> impl Future<Output = F::Output> {
+        self.scope.timer.step_aside(wait)
+    }
+
+    /// Says that one row of a scalar's or a row transform's input has failed, by its place in the batch.
+    ///
+    /// Pass an error on with `?`: the call then fails, and names the row. After `Ok`, go on with the other rows, and
+    /// give anything for this one. Without this, the runtime finds such a row by calling again with fewer.
+    pub fn fail_row(&self, row: usize, error: Error) -> Result<()> {
+        let Some(failed_rows) = &self.scope.steering.failed_rows else { return Err(error.with_place(row)) };
+        failed_rows.lock().push((row, error));
+        Ok(())
+    }
+
+    /// Whether [`fail_row`](Self::fail_row) gives `Ok` in this call.
+    pub fn goes_on_after_failed_rows(&self) -> bool {
+        self.scope.steering.failed_rows.is_some()
+    }
+
+    /// Counts a request that the handler is about to make again, for the caller's [counts](crate::RowCounts).
+    pub fn count_retry(&self, cause: &str) {
+        self.scope.tally.iter().for_each(|tally| tally.retried(cause));
     }
 
     /// Whether this call's outcome is no longer wanted, because its deadline has passed or its caller has gone.

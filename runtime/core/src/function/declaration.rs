@@ -34,6 +34,11 @@ impl Kind {
         matches!(self, Self::Scalar | Self::RowTransform | Self::Aggregate)
     }
 
+    /// Whether each of its input rows is answered by itself, so that a job can record it, and it can fail alone.
+    pub fn has_independent_rows(self) -> bool {
+        matches!(self, Self::Scalar | Self::RowTransform)
+    }
+
     /// Whether its input is a whole table, of any schema.
     pub fn takes_table(self) -> bool {
         matches!(self, Self::TableInOut | Self::Buffering)
@@ -90,6 +95,7 @@ pub struct Function {
     pub(crate) is_blocking: bool,
     pub(crate) has_endless_pieces: bool,
     pub(crate) restarts: bool,
+    pub(crate) has_error_column: bool,
     /// Whether its state is elsewhere, so that a snapshot must be asked for with a call.
     pub(crate) has_remote_state: bool,
     pub(crate) definition: Arc<dyn Definition>,
@@ -117,6 +123,7 @@ impl Function {
             is_blocking: false,
             has_endless_pieces: false,
             restarts: true,
+            has_error_column: false,
             has_remote_state: false,
             definition: Arc::new(kernel),
         }
@@ -145,7 +152,8 @@ impl Function {
     }
 
     /// Numbers the layout of its state, from 0. Raise it whenever the state's type changes: an execution that
-    /// was opened under another version is then refused, and not misread.
+    /// was opened under another version is then refused, and not misread. A [job](crate::Call::job) reuses only the
+    /// answers of the same version, so raise it when those change, too.
     pub fn with_state_version(self, state_version: u32) -> Self {
         Self { state_version, ..self }
     }
@@ -177,6 +185,12 @@ impl Function {
     /// Makes a panic or a transient error fail the substream at once, so that no call is ever repeated.
     pub fn without_restarts(self) -> Self {
         Self { restarts: false, ..self }
+    }
+
+    /// Declares that a row transform without pages tells of a failed row itself, in a last column `error` of text.
+    /// Such a row fails no call, but counts for [`max_errors`](crate::Call::max_errors), and no job records it.
+    pub fn with_error_column(self) -> Self {
+        Self { has_error_column: true, ..self }
     }
 
     /// Its name.

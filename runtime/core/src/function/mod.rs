@@ -28,7 +28,7 @@ pub use self::buffering::{Buffering, Spool};
 pub use self::cache::{CacheControl, CacheScope, Validators};
 pub use self::closure::RowFn;
 pub use self::context::{Bind, Cardinality, Context};
-pub(crate) use self::context::{BindNotes, Environment, Scope, Steering};
+pub(crate) use self::context::{BindNotes, Environment, FailedRows, Scope, Steering};
 pub use self::declaration::{Function, Kind};
 pub use self::dynamic::{Arguments, Declaration, Dynamic, Step};
 pub use self::keyed::Keyed;

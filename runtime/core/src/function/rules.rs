@@ -16,8 +16,12 @@ impl Function {
             (self.deadline.is_some_and(|deadline| deadline.is_zero()), "a deadline must be above zero"),
             (self.input_rows_per_call() == Some(0), "input_rows_per_call must be at least 1"),
             (
-                self.input_rows_per_call().is_some() && !matches!(kind, Kind::RowTransform | Kind::Scalar),
+                self.input_rows_per_call().is_some() && !kind.has_independent_rows(),
                 "only a row transform or a scalar can have input_rows_per_call",
+            ),
+            (
+                self.has_error_column && (kind != Kind::RowTransform || self.has_resume()),
+                "only a row transform without `resume` can have an error column",
             ),
             (self.has_endless_pieces && kind != Kind::Table, "only a table function has pieces"),
             (!self.params.iter().all(|param| names.insert(param.name())), "two parameters share a name"),

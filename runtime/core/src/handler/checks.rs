@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::Reply;
 use crate::args::convert;
-use crate::batch::{assemble, places, weight};
+use crate::batch::{assemble, halves, places, weight};
 use crate::call::Request;
 use crate::error::list;
 use crate::{Error, Function, Kind, Output, Result};
@@ -39,8 +39,28 @@ impl Intake {
         }
     }
 
+    /// The rows that cannot be converted, in order, as they are found by halving. The batch as a whole was refused.
+    pub(crate) fn refused_rows(&self, batch: &RecordBatch) -> impl Iterator<Item = (usize, Error)> {
+        let is_for_its_rows = self.converts && self.admit(batch.slice(0, 0)).is_ok();
+        let mut parts = Vec::from_iter(is_for_its_rows.then_some(0..batch.num_rows()));
+        std::iter::from_fn(move || {
+            loop {
+                let part = parts.pop()?;
+                match self.admit(batch.slice(part.start, part.len())) {
+                    Ok(_) => {}
+                    Err(error) if part.len() == 1 => return Some((part.start, error)),
+                    Err(_) => parts.extend(halves(part)),
+                }
+            }
+        })
+    }
+
+    pub(crate) fn takes_as_it_is(&self, batch: &RecordBatch) -> bool {
+        Arc::ptr_eq(batch.schema_ref(), &self.schema)
+    }
+
     pub(crate) fn admit(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        if Arc::ptr_eq(batch.schema_ref(), &self.schema) {
+        if self.takes_as_it_is(&batch) {
             return Ok(batch);
         }
         let given = batch.schema_ref();

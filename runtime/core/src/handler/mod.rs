@@ -1,5 +1,6 @@
 //! A call, bound to an overload and an input schema: what makes handlers, and checks their input and output.
 
+mod by_row;
 mod checks;
 mod reply;
 mod resolve;
@@ -12,6 +13,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tracing::Instrument;
 
+pub(crate) use self::by_row::ByRow;
+use self::by_row::check_error_column;
 use self::checks::{Intake, Shape, spell};
 pub(crate) use self::checks::{check_same_columns, nullable};
 pub use self::reply::Reply;
@@ -23,6 +26,7 @@ use crate::error::Phase;
 use crate::function::kernel::Bound;
 use crate::function::{BindNotes, Environment, Scope, Steering};
 use crate::invocation::Invocation;
+use crate::job::Keys;
 use crate::memory::Account;
 use crate::scheduler::Timer;
 use crate::{Error, Function, Kind, Result};
@@ -31,6 +35,7 @@ pub(crate) struct Binding {
     pub(crate) function: Function,
     pub(crate) intake: Intake,
     pub(crate) shape: Shape,
+    pub(crate) by_row: Option<Box<ByRow>>,
     /// The call's filters, before any delta.
     pub(crate) filters: Option<History>,
     environment: Arc<Environment>,
@@ -64,7 +69,11 @@ impl Binding {
             false => Intake::unchanged(offered),
         };
         let environment = Arc::new(Environment {
-            request: request.clone(),
+            // A handler that stopped at the limit of an order would have a part recorded for the whole.
+            request: match request.is_by_row() {
+                true => Arc::new(Request { order_by: None, ..Request::clone(request) }),
+                false => request.clone(),
+            },
             input_schema,
             group_fields,
             secrets: secrets.clone(),
@@ -72,16 +81,34 @@ impl Binding {
             disk: invocation.services.disk.clone(),
         });
         let timer = Timer::new(lane, None);
+        let constants = request.job.as_ref().map(|_| supplied.clone());
         let bind = function.definition.clone().bind(supplied, environment.clone(), timer.clone());
         let span = tracing::debug_span!(parent: span, "call", phase = "bind");
         let (schema, bound) = timer.run(&entry.binding, Phase::Bind, bind.instrument(span)).await?;
         check_copy_schema(request, &schema)?;
+        check_error_column(function, &schema)?;
 
         // Sharing the schema lets batches that pass through be recognised by a pointer.
         let schema = if schema == *intake.schema { intake.schema.clone() } else { Arc::new(schema) };
+        let (by_row, schema) = if request.is_by_row() {
+            let keys =
+                constants.map(|it| Keys::new(call, function.state_version, &it, &intake.schema, &schema));
+            ByRow::new(function, request, schema, keys)
+                .map(|(by_row, shown)| (Some(Box::new(by_row)), shown))?
+        } else {
+            (None, schema)
+        };
         let filters = request.filter.as_ref().map(|filter| History::bind(filter, &schema)).transpose()?;
         let shape = Shape::new(function, request, schema)?;
-        Ok(Self { function: function.clone(), intake, shape, filters, environment, bound: Some(bound) })
+        Ok(Self {
+            function: function.clone(),
+            intake,
+            shape,
+            by_row,
+            filters,
+            environment,
+            bound: Some(bound),
+        })
     }
 
     pub(crate) fn without_input(invocation: &Invocation) -> Result<Arc<Self>> {
@@ -90,7 +117,7 @@ impl Binding {
         let (input_schema, disk) = (none.clone(), invocation.services.disk.clone());
         let environment = Arc::new(Environment { request, input_schema, group_fields, secrets, notes, disk });
         let (intake, shape) = (Intake::unchanged(&none), Shape::new(&function, &environment.request, none)?);
-        Ok(Arc::new(Self { function, intake, shape, filters: None, environment, bound: None }))
+        Ok(Arc::new(Self { function, intake, shape, by_row: None, filters: None, environment, bound: None }))
     }
 
     pub(crate) fn bound(&self) -> Result<&dyn Bound> {
@@ -106,16 +133,27 @@ impl Binding {
         self.function.kind() == Kind::RowTransform
     }
 
+    /// What the handler's output is checked by, and cut to.
+    pub(crate) fn handlers_shape(&self) -> &Shape {
+        self.by_row.as_ref().map_or(&self.shape, |by_row| &by_row.whole)
+    }
+
     pub(crate) fn scope(&self, substream: Option<u64>, timer: &Arc<Timer>, account: &Account) -> Scope {
+        let shape = self.handlers_shape();
         Scope {
             environment: self.environment.clone(),
-            output_schema: self.shape.bound_schema().clone(),
-            projection: self.shape.is_wanted.clone().filter(|_| self.function.metadata().projection_pushdown),
+            output_schema: shape.bound_schema().clone(),
+            // The runtime reads an error column, whether or not the caller does.
+            projection: shape
+                .is_wanted
+                .clone()
+                .filter(|_| self.function.metadata().projection_pushdown && !self.function.has_error_column),
             substream,
             steering: Steering { filters: predicates(self.filters.as_ref()), ..Steering::default() },
             logs: Default::default(),
             timer: timer.clone(),
             account: account.clone(),
+            tally: None,
         }
     }
 

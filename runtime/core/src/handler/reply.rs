@@ -4,7 +4,7 @@ use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
 
 use crate::batch::weight;
-use crate::{CacheControl, Log, Result};
+use crate::{CacheControl, Log, Result, RowCounts};
 
 /// One batch of output, and where it belongs.
 #[derive(Clone, Debug)]
@@ -26,6 +26,8 @@ pub struct Reply {
     pub cache: Option<Box<CacheControl>>,
     /// What the handler said while it made these rows.
     pub logs: Vec<Log>,
+    /// What has become of the substream's rows so far, once any has failed, was retried or was reused.
+    pub counts: Option<Box<RowCounts>>,
     /// The weight of what the batch was made from. A few rows or columns of a batch keep all of it alive.
     pub(crate) source_weight: usize,
     pub(crate) ends_piece: bool,
@@ -42,6 +44,7 @@ impl Reply {
             parent_rows: None,
             cache: None,
             logs: Vec::new(),
+            counts: None,
             source_weight: 0,
             ends_piece: false,
         }

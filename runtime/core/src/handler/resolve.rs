@@ -11,7 +11,7 @@ use crate::args::field::{Item, items};
 use crate::args::param::type_name;
 use crate::call::Request;
 use crate::error::{list, suggestion};
-use crate::{CopyFile, Error, ErrorKind, Function, Kind, Param, Result, Value};
+use crate::{CopyFile, Error, ErrorKind, Function, Kind, OnError, Param, Result, Value};
 
 /// The argument that gets the file of a COPY statement.
 const COPY_PATH: &str = "path";
@@ -268,6 +268,19 @@ fn check_options(request: &Request, function: &Function) -> Result<()> {
         (
             request.sample.is_some_and(|sample| !(0.0..=100.0).contains(&sample.percentage)),
             "a sample is from 0 to 100 percent",
+        ),
+        (
+            request.job.is_some() && !kind.has_independent_rows(),
+            "only a scalar or a row transform can have a job, since only their rows are independent",
+        ),
+        (
+            (request.on_error != OnError::Fail || request.max_errors.is_some())
+                && !kind.has_independent_rows(),
+            "only in a scalar or a row transform can a row fail alone, so it takes no on_error or max_errors",
+        ),
+        (
+            request.on_error == OnError::Null && kind != Kind::Scalar,
+            "on_error = null is for scalars; use `column`",
         ),
         (request.sample.is_some() && !metadata.sampling, "it cannot take a sample"),
         (request.at.is_some() && !metadata.time_travel, "it has no history to travel in"),

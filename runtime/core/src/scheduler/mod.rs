@@ -11,6 +11,7 @@ mod watchdog;
 use std::panic::AssertUnwindSafe;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -179,6 +180,8 @@ impl Timer {
     ) -> Result<T> {
         let Lane { workers, deadline, .. } = &*self.lane;
         let permit = if phase == Phase::Bind { None } else { Some(self.lane.acquire().await?) };
+        let permit =
+            permit.map(|(own, shared, running)| (own, shared.map(|shared| self.hold(shared)), running));
         // The call owns its permit, so one that outlives its deadline on another thread still counts.
         let call = AssertUnwindSafe(async move {
             let _permit = permit;
@@ -206,6 +209,38 @@ impl Timer {
         }
         waiting.finish();
         outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
+    }
+
+    /// Stops the call's clock until `wait` is over, and lets other executions have its worker meanwhile.
+    pub(crate) async fn step_aside<T>(&self, wait: impl Future<Output = T>) -> T {
+        let Lane { workers, gate, .. } = &*self.lane;
+        let mut wait = pin!(wait);
+        if let Poll::Ready(outcome) = futures::poll!(wait.as_mut()) {
+            return outcome;
+        }
+        let aside = async {
+            let had_worker = self.worker.lock().take().is_some();
+            let outcome = wait.await;
+            if let Some((_, permits)) = workers.limit.as_ref().filter(|_| had_worker) {
+                let _ahead = gate.lock().await;
+                let permit = permits.clone().acquire_owned().await.ok();
+                *self.worker.lock() = permit;
+            }
+            outcome
+        };
+        self.excuse(aside).await
+    }
+
+    /// Keeps a permit where [`step_aside`](Self::step_aside) finds it, until what this returns is dropped.
+    fn hold(self: &Arc<Self>, permit: OwnedSemaphorePermit) -> impl Drop + use<> {
+        struct Held(Arc<Timer>);
+        impl Drop for Held {
+            fn drop(&mut self) {
+                self.0.worker.lock().take();
+            }
+        }
+        *self.worker.lock() = Some(permit);
+        Held(self.clone())
     }
 
     /// Gives a call whose time is up as much again as its clock has stood.

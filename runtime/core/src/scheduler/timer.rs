@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::{Lane, Overdue};
@@ -45,6 +46,8 @@ pub(crate) struct Alarm {
 pub(crate) struct Timer {
     pub(super) lane: Arc<Lane>,
     pub(super) alarm: Option<Arc<Alarm>>,
+    /// The present call's place among its function's `max_workers`.
+    pub(super) worker: Mutex<Option<OwnedSemaphorePermit>>,
     told_of_cancel: AtomicBool,
     is_watched: AtomicBool,
     call: Mutex<Call>,
@@ -87,6 +90,7 @@ impl Timer {
         Arc::new(Self {
             lane: lane.clone(),
             alarm,
+            worker: Mutex::default(),
             told_of_cancel: AtomicBool::new(false),
             is_watched: AtomicBool::new(false),
             call: Mutex::new(call),

@@ -2,6 +2,7 @@
 
 use arrow::array::RecordBatch;
 
+use super::by_row::RowByRow;
 use super::portions::Portions;
 use super::slices::Slices;
 use super::{Part, Substream};
@@ -24,12 +25,14 @@ pub(super) enum Source {
     /// The substream's own handler, and its next call.
     Whole(Action),
     Sliced(Box<Slices>),
+    ByRow(Box<RowByRow>),
 }
 
 impl Substream {
-    pub(super) fn start_answer(&self, input: RecordBatch) -> Result<Answer> {
-        let (supervisor, input_rows) = (&self.supervisor, input.num_rows());
+    pub(super) fn start_answer(&mut self, input: RecordBatch) -> Result<Answer> {
+        let input_rows = input.num_rows();
         let start = || {
+            let supervisor = &self.supervisor;
             supervisor.binding.bound()?;
             if u32::try_from(input_rows).is_err() {
                 return Err(exceeded("batch_too_large", "the batch", "rows", u32::MAX));
@@ -37,19 +40,32 @@ impl Substream {
             let input_weight = weight(&input);
             let _memory = supervisor.account.reserve_if_large("a batch", input_weight)?;
             let (first, portions) = Portions::cut(supervisor, input, input_weight)?;
-            Ok(Answer { input_rows, source: self.source(first)?, portions, _memory })
+            supervisor.tally.arrived(input_rows);
+            Ok(Answer { input_rows, source: self.source(first, 0)?, portions, _memory })
         };
         start().map_err(|error| self.refuse(error))
     }
 
-    fn source(&self, input: RecordBatch) -> Result<Source> {
-        let binding = &self.supervisor.binding;
-        let input = binding.intake.admit(input)?;
-        Ok(match binding.function.input_rows_per_call() {
+    /// `input` is the part of a batch that begins at its row `start`.
+    fn source(&mut self, input: RecordBatch, start: usize) -> Result<Source> {
+        let (supervisor, first_row) = (&self.supervisor, self.rows + start as u64);
+        if supervisor.binding.by_row.is_some() {
+            return Ok(Source::ByRow(Box::new(RowByRow::start(
+                supervisor,
+                input,
+                first_row,
+                self.predicates(),
+            )?)));
+        }
+        let (input, function) = (supervisor.admit(input, first_row)?, &supervisor.binding.function);
+        Ok(match function.input_rows_per_call() {
             Some(rows) if input.num_rows() > rows => {
-                Source::Sliced(Box::new(Slices::start(&self.supervisor, input, rows, self.predicates())))
+                Source::Sliced(Box::new(Slices::start(supervisor, input, first_row, rows, self.predicates())))
             }
-            _ => Source::Whole(Action::Process(input)),
+            _ => {
+                self.supervisor.first_row = function.kind().has_independent_rows().then_some(first_row);
+                Source::Whole(Action::Process(input))
+            }
         })
     }
 
@@ -58,7 +74,7 @@ impl Substream {
         if page.more {
             let function = &self.supervisor.binding.function;
             let is_cut = answer.portions.as_ref().is_some_and(|portions| portions.are_several())
-                || matches!(answer.source, Source::Sliced(_));
+                || !matches!(answer.source, Source::Whole(_));
             // A caller of a function that never pages counts on one reply, however the batch was worked on.
             if !function.has_resume() && (function.input_rows_per_call().is_none() || !self.has_parent_rows())
             {
@@ -83,7 +99,7 @@ impl Substream {
         let (mut steering, mut rows) = (self.steering(), answer.input_rows);
         if let Some(portions) = answer.portions.as_mut().filter(|portions| portions.are_several()) {
             if let Some(next) = portions.next().map_err(|error| self.refuse(error))? {
-                answer.source = self.source(next).map_err(|error| self.refuse(error))?;
+                answer.source = self.source(next, portions.start()).map_err(|error| self.refuse(error))?;
             }
             // What a client has cached is the answer to its whole batch.
             (steering.validators, rows) = (None, portions.rows_in_hand());
@@ -94,6 +110,7 @@ impl Substream {
                 self.supervisor.call(call, rows).await?
             }
             Source::Sliced(slices) => Box::pin(slices.next_page()).await?,
+            Source::ByRow(rows) => Box::pin(rows.next_page()).await?,
         };
         if let Part::Attempt(attempt) = &mut self.part
             && let Some(batches) = self.supervisor.take_settled_spool()

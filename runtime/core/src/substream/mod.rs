@@ -4,10 +4,13 @@
 //! and a [group table](crate::session::GroupTable) for each update.
 
 mod answer;
+mod by_row;
 mod checkpoint;
 mod input;
 mod portions;
+mod report;
 mod scan;
+mod side_by_side;
 mod slices;
 
 use std::panic::AssertUnwindSafe;
@@ -67,7 +70,13 @@ impl Substream {
         id: Option<u64>,
         part: Part,
     ) -> Self {
-        let mut supervisor = Supervisor::new(invocation.clone(), binding, id, account);
+        let mut supervisor = Supervisor::new(
+            invocation.clone(),
+            binding,
+            id,
+            invocation.tally(admitted.item.clone()),
+            account,
+        );
         supervisor.may_spill = matches!(part, Part::Attempt(_)) && supervisor.binding.has_groups();
         Self {
             filters: supervisor.binding.filters.clone(),
@@ -107,15 +116,21 @@ impl Substream {
             }
             (input, Part::Scan(..)) => self.step_scan(input).await?,
             (input, _) => match (input, self.pending.take()) {
-                (Input::Batch(batch), None) => Some(self.reply(self.start_answer(batch)?).await?),
+                (Input::Batch(batch), None) => {
+                    let answer = self.start_answer(batch)?;
+                    Some(self.reply(answer).await?)
+                }
                 (Input::Resume, Some(answer)) => Some(self.reply(answer).await?),
-                (Input::End, None) => self.end(),
+                (Input::End, None) => {
+                    self.supervisor.tally.check(true).map_err(|error| self.refuse(error))?;
+                    self.end()
+                }
                 (_, None) => return Err(self.out_of_order("a page was asked for, but no output is pending")),
                 (_, Some(_)) => return Err(self.out_of_order("input arrived while output is pending")),
             },
         };
         self.admitted.iter().for_each(|admitted| admitted.item.show(self.batches, self.rows));
-        Ok(reply)
+        Ok(reply.map(|reply| self.with_counts(reply)))
     }
 
     /// Commits a substream that has ended, if it is an attempt, and gives the reply that says so.
@@ -141,6 +156,7 @@ impl Substream {
             self.report(error);
             self.pending = None;
             if let Part::Attempt(attempt) = &self.part {
+                self.supervisor.tally.withdraw();
                 attempt.abandon().await;
             }
         }
@@ -200,6 +216,6 @@ impl Substream {
     }
 
     fn steering(&mut self) -> Steering {
-        Steering { filters: self.predicates(), validators: self.validators.take(), wants_snapshot: false }
+        Steering { filters: self.predicates(), validators: self.validators.take(), ..Steering::default() }
     }
 }

@@ -52,6 +52,11 @@ impl Portions {
         self.rows_in_hand() < self.input.num_rows()
     }
 
+    /// The first row of the portion in hand.
+    pub(super) fn start(&self) -> usize {
+        self.start
+    }
+
     pub(super) fn rows_in_hand(&self) -> usize {
         self.end - self.start
     }

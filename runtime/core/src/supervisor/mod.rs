@@ -2,25 +2,29 @@
 //!
 //! The new handler gets the last snapshot of the state, and then the calls that the journal has kept since.
 
+mod blame;
 mod journal;
 mod restart;
 mod snapshot;
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
 use tracing::Instrument;
 
+pub(crate) use self::blame::name_row;
 use self::journal::Journal;
 use self::restart::{Work, restart};
 pub(crate) use self::restart::{bind, bind_noting, plan, with_restarts};
 use self::snapshot::{Due, authors_code, guarded};
 use crate::error::Phase;
+use crate::function::Scope;
 use crate::function::kernel::{Action, Handler, HandlerCall};
 use crate::handler::Binding;
 use crate::invocation::Invocation;
 use crate::memory::{Account, Reservation};
 use crate::scheduler::{Alarm, Timer};
+use crate::tally::Tally;
 use crate::{Error, ErrorKind, Output, Reply, Result};
 
 /// About what a substream holds before it has any state.
@@ -41,6 +45,14 @@ pub(crate) struct Supervisor {
     settled: Vec<RecordBatch>,
     /// Whether the state may go to the spool when it grows large.
     pub(crate) may_spill: bool,
+    pub(crate) may_restart: bool,
+    /// How often it has.
+    pub(crate) restarts: u32,
+    /// The number of the next input's first row in its substream, if an error is to name its row.
+    pub(crate) first_row: Option<u64>,
+    /// That input, while its answer has pages left.
+    paged_input: Option<RecordBatch>,
+    pub(crate) tally: Arc<Tally>,
     pub(crate) account: Account,
     memory: Reservation,
 }
@@ -50,6 +62,7 @@ impl Supervisor {
         invocation: Arc<Invocation>,
         binding: Arc<Binding>,
         substream: Option<u64>,
+        tally: Arc<Tally>,
         account: Account,
     ) -> Self {
         let (journal, unsettled, settled) = Default::default();
@@ -64,6 +77,11 @@ impl Supervisor {
             unsettled,
             settled,
             may_spill: false,
+            may_restart: true,
+            restarts: 0,
+            first_row: None,
+            paged_input: None,
+            tally,
             account,
             memory,
         }
@@ -73,7 +91,13 @@ impl Supervisor {
     pub(crate) fn sibling(&self) -> Self {
         Self {
             alarm: self.alarm.clone(),
-            ..Self::new(self.invocation.clone(), self.binding.clone(), self.substream, self.account.clone())
+            ..Self::new(
+                self.invocation.clone(),
+                self.binding.clone(),
+                self.substream,
+                self.tally.clone(),
+                self.account.clone(),
+            )
         }
     }
 
@@ -87,17 +111,36 @@ impl Supervisor {
         }
         let output = match Supervised(self, &call).try_once().await {
             Ok(output) => output,
-            Err(error) => {
-                let (invocation, binding) = (self.invocation.clone(), self.binding.clone());
-                Box::pin(restart(&invocation, &binding.function, Supervised(self, &call), error)).await?
-            }
+            Err(error) => Box::pin(self.restart(&call, error)).await?,
         };
+        if self.first_row.is_some() {
+            match &call.action {
+                _ if !output.more => self.paged_input = None,
+                Action::Process(input) => self.paged_input = Some(input.clone()),
+                _ => {}
+            }
+        }
         let (reply, due) =
             self.accept(call, output, input_rows).map_err(|error| self.locate(error, phase))?;
         if let Some(due) = due {
             Box::pin(self.write_large(due)).await.map_err(|error| self.locate(error, phase))?;
         }
         Ok(reply)
+    }
+
+    async fn restart(&mut self, call: &HandlerCall, error: Error) -> Result<Output> {
+        let (invocation, binding) = (self.invocation.clone(), self.binding.clone());
+        let error = if self.may_restart { error } else { error.restartable(false) };
+        let outcome = restart(&invocation, &binding.function, Supervised(self, call), error).await;
+        let input = if let Action::Process(input) = &call.action {
+            Some(input.clone())
+        } else {
+            self.paged_input.clone()
+        };
+        match (outcome, input.zip(self.first_row)) {
+            (Err(error), Some((input, first_row))) => Err(self.blame(error, &input, first_row).await),
+            (outcome, _) => outcome,
+        }
     }
 
     /// Goes on from a snapshot, in place of the present state.
@@ -140,8 +183,8 @@ impl Supervisor {
     /// Builds the handler as the last successful call left it.
     async fn recover(&mut self) -> Result<(Box<dyn Handler>, Arc<Timer>)> {
         let (bound, timer) = (self.binding.bound()?, Timer::new(&self.invocation.lane, self.alarm.clone()));
-        let mut handler =
-            guarded(|| Ok(bound.handler(self.binding.scope(self.substream, &timer, &self.account))))?;
+        let scope = self.binding.scope(self.substream, &timer, &self.account);
+        let mut handler = guarded(|| Ok(bound.handler(Scope { tally: Some(self.tally.clone()), ..scope })))?;
         if let Some(snapshot) = self.journal.snapshot().map(<[u8]>::to_vec) {
             handler =
                 authors_code(snapshot.len(), move || handler.restore(&snapshot).map(|()| handler)).await?;
@@ -180,9 +223,19 @@ impl Supervisor {
             self.unsettled.append(&mut output.spooled);
             due = self.settle(output.state_size, has_snapshot)?;
         }
-        let reply = self.binding.shape.emit(output, input_rows, &filters)?;
+        if self.binding.function.has_error_column && self.binding.by_row.is_none() {
+            let errors =
+                output.batch.as_ref().and_then(|batch| batch.column_by_name("error")?.as_string_opt::<i32>());
+            errors.into_iter().flatten().flatten().try_for_each(|message| self.tally.failed(message))?;
+        }
+        let reply = self.binding.handlers_shape().emit(output, input_rows, &filters)?;
         self.invocation.meters().output.count(&reply.batch);
         Ok((Reply { source_weight: reply.source_weight.max(input_weight), ..reply }, due))
+    }
+
+    /// Keeps a slice from starting once too many rows have failed, which the reader may take long to come to.
+    pub(crate) fn check_errors(&self) -> Result<()> {
+        self.tally.check(false).map_err(|error| self.locate(error, Phase::Process))
     }
 
     /// The spooled batches that no restart can undo any more.
@@ -212,6 +265,11 @@ impl Work<Output> for Supervised<'_> {
             }
             outcome => outcome,
         }
+    }
+
+    fn note_restart(&mut self, error: &Error) {
+        self.0.restarts += 1;
+        self.0.tally.retried(error.message());
     }
 }
 

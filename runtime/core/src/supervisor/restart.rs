@@ -16,6 +16,8 @@ use crate::{Error, Function, Limits, Result};
 /// What can be tried again. Each try undoes whatever the one before it left behind.
 pub(crate) trait Work<T> {
     fn try_once(&mut self) -> impl Future<Output = Result<T>> + Send;
+
+    fn note_restart(&mut self, _: &Error) {}
 }
 
 impl<T, C: FnMut() -> F, F: Future<Output = Result<T>> + Send> Work<T> for C {
@@ -54,6 +56,7 @@ pub(super) async fn restart<T>(
             return Err(error.reworded(|why| format!("{why} (gave up after max_restarts = {max_restarts})")));
         }
         invocation.meters().restarts.increment(1);
+        work.note_restart(&error);
         tracing::warn!(%error, "restarting from the last snapshot");
         Box::pin(tokio::time::sleep(restart_backoff.saturating_mul(1 << restarts.min(10)))).await;
         restarts += 1;

@@ -1,4 +1,4 @@
-//! The core's modules import one way, and only the coordinator calls the store.
+//! The core's modules import one way, and only the coordinator and jobs call the store.
 
 use std::collections::HashMap;
 use std::fs;
@@ -65,10 +65,10 @@ fn a_module_imports_only_from_the_layers_before_its_own() {
 }
 
 #[test]
-fn only_the_coordinator_holds_a_store() {
+fn only_the_coordinator_and_jobs_hold_a_store() {
     let mut holders: Vec<_> = layers().into_keys().collect();
     holders.retain(|module| !captures(r"\b(\w*Store)\b", &code(&source().join(module))).is_empty());
     holders.sort();
     // The runtime's builder takes one, and hands it on.
-    assert_eq!(holders, ["coordinator", "runtime"]);
+    assert_eq!(holders, ["coordinator", "job", "runtime"]);
 }

@@ -18,7 +18,7 @@ use crate::options::Format;
 pub use crate::options::InputOptions;
 pub use crate::source::Notes;
 use crate::source::Source;
-pub use crate::text::UnknownColumn;
+pub use crate::text::{Reject, UnknownColumn};
 use crate::{Sink, text};
 
 /// An input whose columns are known.
@@ -84,6 +84,20 @@ impl Table {
 
     /// Hands these columns of each row to `sink`, in the order of the files.
     pub fn read(self, wanted: &[usize], sink: Sink<'_>) -> Result<()> {
+        self.read_setting_aside(
+            wanted,
+            &mut |_| anyhow::bail!("a line was to be set aside, and nothing takes it"),
+            sink,
+        )
+    }
+
+    /// The same, with the lines that [are set aside](InputOptions::setting_aside) going to `rejects`, a few at a time.
+    pub fn read_setting_aside(
+        self,
+        wanted: &[usize],
+        rejects: &mut dyn FnMut(&[Reject]) -> Result<()>,
+        sink: Sink<'_>,
+    ) -> Result<()> {
         let Self { dataset, rows, .. } = self;
         match rows {
             Rows::Piped(name, reader) => {
@@ -96,7 +110,7 @@ impl Table {
                 columnar::read(source, format, unit, &dataset, wanted, sink)
                     .with_context(|| source.cannot_read())
             }),
-            Rows::Text(reader) => reader.read(&dataset, wanted, sink),
+            Rows::Text(reader) => reader.read(&dataset, wanted, rejects, sink),
         }
     }
 }

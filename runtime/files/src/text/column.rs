@@ -11,7 +11,7 @@ use super::moment::Moment;
 use super::number::{MAX_DIGITS, Number, non_finite};
 use super::quote;
 use super::record::trim;
-use crate::options::{DateOrder, Mark};
+use crate::options::{DateOrder, Mark, Type};
 
 /// A type, and how its values are spelled.
 #[derive(Clone, Copy)]
@@ -136,6 +136,29 @@ impl Column {
     pub(super) fn finish(&mut self, rows: usize) -> Result<ArrayRef> {
         Ok(cast(&self.fill_to(rows).finish(), &self.data_type())?)
     }
+}
+
+/// Says why a value cannot be of the type that `--type` gave its column, however the other values turn out to be spelled.
+pub(super) fn misfit(name: &str, wanted: Type, value: &str) -> Option<String> {
+    let reading = |(mark, order)| match wanted {
+        Type::Text => Reading::Text,
+        Type::Bool => Reading::Bool,
+        Type::Int => Reading::Int(mark),
+        Type::Float | Type::Decimal => Reading::Float(mark),
+        Type::Date => Reading::Date(order),
+        Type::Timestamp => Reading::Timestamp { order, in_nanos: false, in_utc: false },
+    };
+    let readings = [(Mark::Point, DateOrder::Dmy), (Mark::Comma, DateOrder::Mdy)].map(reading);
+    let in_nanos = |reading| match reading {
+        Reading::Timestamp { order, in_utc, .. } => {
+            Some(Reading::Timestamp { order, in_nanos: true, in_utc })
+        }
+        _ => None,
+    };
+    let mut readings = readings.into_iter().chain(readings.into_iter().filter_map(in_nanos));
+    let fits =
+        is_missing(trim(value)) || readings.any(|reading| Column::new("", reading).try_push(value).is_some());
+    (!fits).then(|| format!("{} in column {} does not fit its --type", quote(value), quote(name)))
 }
 
 pub(super) fn boolean(value: &str) -> Option<bool> {

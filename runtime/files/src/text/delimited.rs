@@ -9,14 +9,14 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Fields, Schema};
 use indexmap::IndexMap;
 
-use super::column::Column;
+use super::column::{Column, misfit};
 use super::evidence::{Conventions, Evidence};
 use super::file::TextFile;
 use super::layout::{Layout, is_value};
 use super::record::Record;
-use super::{MAX_COLUMNS, SecondPass, Survey, quote};
+use super::{MAX_COLUMNS, SecondPass, SetAside, Survey, quote};
 use crate::dataset::check_same_names;
-use crate::options::InputOptions;
+use crate::options::{InputOptions, Type};
 use crate::{BATCH_ROWS, Sink, batch_bytes};
 
 /// What the cells of all the files show.
@@ -53,7 +53,7 @@ impl Survey for Cells<'_> {
         self.delimiters.extend(Some(layout.dialect.delimiter).filter(|it| !self.delimiters.contains(it)));
 
         let (mut totals, mut doubt) = (None, None);
-        let blank = each_row(file, &layout, options, |record| {
+        let blank = each_row(file, &layout, options, &mut |_, _, _| Ok(()), |record| {
             for (&place, cell) in places.iter().zip(record.cells()) {
                 if !cell.is_empty() && !options.is_null(cell) {
                     self.columns[place].0.see_cell(cell, (record.line, suffix));
@@ -97,7 +97,12 @@ impl Survey for Cells<'_> {
         let fields: Fields =
             columns.iter().map(|(name, it)| Field::new(name, it.data_type(), true)).collect();
         let (schema, options) = (Arc::new(Schema::new(fields.clone())), self.options.clone());
-        Ok((fields, Box::new(move |file, sink| read(file, &options, &schema, &mut columns, sink))))
+        Ok((
+            fields,
+            Box::new(move |file, set_aside, sink| {
+                read(file, &options, &schema, &mut columns, set_aside, sink)
+            }),
+        ))
     }
 }
 
@@ -106,6 +111,7 @@ fn read(
     options: &InputOptions,
     schema: &Arc<Schema>,
     columns: &mut IndexMap<String, Column>,
+    set_aside: SetAside<'_>,
     sink: Sink<'_>,
 ) -> Result<()> {
     let layout = Layout::find(file, options, &mut Vec::new())?;
@@ -115,7 +121,7 @@ fn read(
         let arrays = columns.values_mut().map(|column| column.finish(rows)).collect::<Result<_>>()?;
         if rows == 0 { Ok(()) } else { sink(RecordBatch::try_new(schema.clone(), arrays)?) }
     };
-    each_row(file, &layout, options, |record| {
+    each_row(file, &layout, options, set_aside, |record| {
         for (at, (place, cell)) in places.iter().zip(record.cells()).enumerate() {
             // In a single column, NULL is written in quotes too.
             let is_text =
@@ -139,12 +145,16 @@ fn each_row(
     file: &TextFile,
     layout: &Layout,
     options: &InputOptions,
+    set_aside: SetAside<'_>,
     mut visit: impl FnMut(&Record) -> Result<()>,
 ) -> Result<Option<u64>> {
     let (mut text, mut record, mut blank) = (layout.rows(file)?, Record::default(), None);
     // The rows that are the footer if no more follow.
     let (mut held, footer_rows) = (VecDeque::new(), options.skip_footer.unwrap_or(0).into());
-    while record.read(&mut text, layout.dialect)? {
+    let typed = Vec::from_iter(
+        layout.unique_names().into_iter().map(|name| options.type_of(&name).map(|it| (name, it))),
+    );
+    while record.read(&mut text, layout.dialect, options.sets_aside)? {
         let is_as_wide = record.width() == layout.names.len();
         if record.is_blank() && !(is_as_wide && options.keep_empty) {
             blank = blank.or(is_as_wide.then_some(record.line));
@@ -154,11 +164,27 @@ fn each_row(
             if let Some(oldest) = held.pop_front() {
                 held.push_back(std::mem::replace(&mut record, oldest));
             }
+            if let Some(fault) = options.sets_aside.then(|| fault(&record, &typed, options)).flatten() {
+                set_aside(record.line, fault, &record.written)?;
+                continue;
+            }
             check_width(&record, layout)?;
             visit(&record)?;
         }
     }
     Ok(blank)
+}
+
+/// Why a row is set aside. `typed` has an entry for each column.
+fn fault(record: &Record, typed: &[Option<(String, Type)>], options: &InputOptions) -> Option<String> {
+    let (width, wanted) = (record.width(), typed.len());
+    let miscounted =
+        (width != wanted).then(|| format!("the table has {wanted} columns, and this row {width}"));
+    let mut cells = typed.iter().zip(record.cells()).filter(|(_, cell)| !options.is_null(cell));
+    let misfit = || {
+        cells.find_map(|(typed, cell)| typed.as_ref().and_then(|(name, wanted)| misfit(name, *wanted, cell)))
+    };
+    record.fault.clone().or(miscounted).or_else(misfit)
 }
 
 fn check_width(record: &Record, layout: &Layout) -> Result<()> {

@@ -115,17 +115,26 @@ impl Text {
         }
     }
 
+    /// The bytes of the rest of this line with its end. The start of the next line is in `rest` too.
+    pub(super) fn line_length(&mut self) -> Result<usize> {
+        loop {
+            let rest = self.rest();
+            match rest.find(['\r', '\n']) {
+                Some(end) if self.ended || end + 2 < rest.len() => {
+                    return Ok(end + 1 + usize::from(rest[end..].starts_with("\r\n")));
+                }
+                _ if self.ended => return Ok(rest.len()),
+                _ => self.extend()?,
+            }
+        }
+    }
+
     pub(super) fn skip_lines(&mut self, count: u64) -> Result<()> {
         let target = self.line.saturating_add(count);
         while self.line < target {
-            let rest = self.rest();
-            match rest.find(['\r', '\n']) {
-                Some(end) if self.ended || end + 1 < rest.len() => {
-                    self.advance(end + 1 + usize::from(rest[end..].starts_with("\r\n")), 1);
-                }
-                _ if self.ended => bail!("it has no rows after line {count}"),
-                _ => self.extend()?,
-            }
+            let length = self.line_length()?;
+            ensure!(self.rest()[..length].ends_with(['\r', '\n']), "it has no rows after line {count}");
+            self.advance(length, 1);
         }
         Ok(())
     }

@@ -103,7 +103,7 @@ impl Layout {
         let mut text = file.pass()?;
         text.skip_lines(self.line - 1)?;
         if self.has_header {
-            Record::default().read(&mut text, self.dialect)?;
+            Record::default().read(&mut text, self.dialect, false)?;
         }
         Ok(text)
     }
@@ -157,7 +157,7 @@ impl Sample {
         let (mut rows, mut bytes, mut failure) = (Vec::new(), 0, None);
         let mut record = Record::default();
         while rows.len() < SAMPLE_ROWS && bytes < SAMPLE_BYTES && failure.is_none() {
-            match record.read(&mut text, dialect) {
+            match record.read(&mut text, dialect, false) {
                 Ok(true) => rows.extend((!record.is_blank()).then(|| record.clone())),
                 Ok(false) => break,
                 Err(error) => failure = Some(error),

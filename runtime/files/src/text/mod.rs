@@ -21,10 +21,10 @@ use arrow::datatypes::Fields;
 use encoding_rs::Encoding;
 
 use self::file::TextFile;
-use crate::Sink;
 use crate::dataset::Dataset;
 use crate::options::{Format, InputOptions};
 use crate::source::{Notes, Source};
+use crate::{Sink, batch_bytes};
 
 /// The most columns of a text file, nested ones included.
 const MAX_COLUMNS: usize = 16_384;
@@ -40,7 +40,23 @@ trait Survey {
     fn finish(self: Box<Self>, notes: &mut Vec<String>) -> Result<(Fields, SecondPass)>;
 }
 
-type SecondPass = Box<dyn FnMut(&TextFile, Sink<'_>) -> Result<()> + Send>;
+type SecondPass = Box<dyn FnMut(&TextFile, SetAside<'_>, Sink<'_>) -> Result<()> + Send>;
+
+/// Takes the number of a line that cannot be read, why not, and its text.
+type SetAside<'a> = &'a mut dyn FnMut(u64, String, &str) -> Result<()>;
+
+/// A line that was set aside, or several that were one row.
+#[derive(Debug)]
+pub struct Reject {
+    /// The file that has it.
+    pub file: String,
+    /// Its number there, from 1.
+    pub line: u64,
+    /// What is wrong with it.
+    pub error: String,
+    /// As it was written.
+    pub text: String,
+}
 
 /// `--type` names a column that is not there.
 #[derive(Debug, thiserror::Error)]
@@ -97,11 +113,31 @@ impl Reader {
     }
 
     /// Reads the wanted columns of every file in turn.
-    pub(crate) fn read(mut self, dataset: &Dataset, wanted: &[usize], sink: Sink<'_>) -> Result<()> {
+    pub(crate) fn read(
+        mut self,
+        dataset: &Dataset,
+        wanted: &[usize],
+        rejects: &mut dyn FnMut(&[Reject]) -> Result<()>,
+        sink: Sink<'_>,
+    ) -> Result<()> {
         let mut read = |source: &Source, encoding, format| {
             let file = TextFile { contents: source.open()?, encoding, format };
             let mapping = dataset.mapping(&source.name, &self.fields, wanted)?;
-            (self.second_pass)(&file, &mut |batch| sink(mapping.apply(&batch.project(&mapping.needed)?)?))
+            let (mut held, mut bytes) = (Vec::new(), 0);
+            let mut set_aside = |line, error, text: &str| {
+                let text = text.trim_end_matches(['\r', '\n']).to_owned();
+                bytes += size_of::<Reject>() + text.len();
+                held.push(Reject { file: source.name.display().to_string(), line, error, text });
+                if bytes >= batch_bytes(1) {
+                    bytes = 0;
+                    rejects(&std::mem::take(&mut held))?;
+                }
+                Ok(())
+            };
+            (self.second_pass)(&file, &mut set_aside, &mut |batch| {
+                sink(mapping.apply(&batch.project(&mapping.needed)?)?)
+            })?;
+            if held.is_empty() { Ok(()) } else { rejects(&held) }
         };
         self.files.iter().try_for_each(|(source, encoding, format)| {
             read(source, *encoding, *format).with_context(|| source.cannot_read())

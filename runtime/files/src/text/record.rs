@@ -23,6 +23,9 @@ pub(super) struct Record {
     pub doubt: Option<&'static str>,
     /// The places of the cells that are in quotes.
     pub quoted: Vec<usize>,
+    /// The row as it was written, and what kept it from being split, if it was read to be set aside perhaps.
+    pub written: String,
+    pub fault: Option<String>,
     text: String,
     ends: Vec<usize>,
 }
@@ -47,17 +50,28 @@ impl Record {
     }
 
     pub(super) fn is_blank(&self) -> bool {
-        self.text.is_empty() && self.quoted.is_empty()
+        self.text.is_empty() && self.quoted.is_empty() && self.fault.is_none()
     }
 
-    /// Moves to the next row, if there is one.
-    pub(super) fn read(&mut self, text: &mut Text, dialect: Dialect) -> Result<bool> {
+    /// Moves to the next row, if there is one. If it `sets_aside`, a line whose quotes are wrong is a row with a fault.
+    pub(super) fn read(&mut self, text: &mut Text, dialect: Dialect, sets_aside: bool) -> Result<bool> {
         while !(text.ended() && text.rest().is_empty()) {
-            self.line = text.line();
-            let Some((bytes, lines)) = self.parse(text.rest(), dialect, text.ended())? else {
-                text.extend()?;
-                continue;
+            (self.line, self.fault) = (text.line(), None);
+            let (bytes, lines) = match self.parse(text.rest(), dialect, text.ended()) {
+                Ok(Some(parsed)) => parsed,
+                Ok(None) => {
+                    text.extend()?;
+                    continue;
+                }
+                Err(fault) if sets_aside => {
+                    self.fault = Some(fault.to_string());
+                    (text.line_length()?, 1)
+                }
+                Err(fault) => return Err(fault),
             };
+            if sets_aside {
+                text.rest()[..bytes].clone_into(&mut self.written);
+            }
             let is_a_row = |line: &str| line.split(char::from(dialect.delimiter)).count() == self.width();
             let row = text.rest()[..bytes].trim_end_matches(['\r', '\n']);
             if lines > 0 && !self.quoted.is_empty() && row.contains('\n') && row.lines().all(is_a_row) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anabranch_core::filter::Filter;
 use anabranch_core::front_end::{self, Columns};
-use anabranch_core::{Call, Error, Result, Sample, Validators};
+use anabranch_core::{Call, Error, OnError, Result, Sample, Validators};
 use anabranch_proto::v1;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -54,6 +54,10 @@ pub(crate) fn from_wire(wire: v1::Call, max_bytes: usize) -> Result<Asked> {
         if_none_match,
         if_modified_since,
         deadline,
+        job,
+        on_error,
+        max_errors,
+        progress,
     } = wire;
     check_name(&function)?;
 
@@ -81,6 +85,18 @@ pub(crate) fn from_wire(wire: v1::Call, max_bytes: usize) -> Result<Asked> {
         let deadline = Duration::try_from_secs_f64(deadline);
         call =
             call.deadline(deadline.map_err(|_| bad_request("`deadline` is a number of seconds above zero"))?);
+    }
+    if !job.is_empty() {
+        call = call.job(job);
+    }
+    if !on_error.is_empty() {
+        call = call.on_error(on_error.parse()?);
+    }
+    if !max_errors.is_empty() {
+        call = call.max_errors(max_errors.parse()?);
+    }
+    if progress {
+        call = front_end::with_progress(call);
     }
     if !filters.is_empty() {
         call = call.filter(Filter::from_ipc(filters, join_keys));
@@ -117,6 +133,9 @@ pub(crate) fn to_wire(call: &Call) -> Result<v1::Call> {
     if request.deadline == Some(Duration::ZERO) {
         return Err(Error::invalid("a deadline must be above zero"));
     }
+    if request.job.as_ref().is_some_and(String::is_empty) {
+        return Err(Error::invalid("a job's name cannot be empty"));
+    }
     let (filters, join_keys) = request.filter.as_ref().map(Filter::to_ipc).transpose()?.unwrap_or_default();
     let arguments =
         request.arguments.iter().map(|(name, value)| (name.as_deref().unwrap_or_default(), value));
@@ -129,6 +148,14 @@ pub(crate) fn to_wire(call: &Call) -> Result<v1::Call> {
         parent_row: request.parent_row,
         max_workers: request.max_workers.unwrap_or(0) as u64,
         deadline: request.deadline.map_or(0.0, |deadline| deadline.as_secs_f64().min(1e9)),
+        job: request.job.clone().unwrap_or_default(),
+        on_error: if request.on_error == OnError::Fail {
+            String::new()
+        } else {
+            request.on_error.to_string()
+        },
+        max_errors: request.max_errors.map(|most| most.to_string()).unwrap_or_default(),
+        progress: request.progress,
         filters,
         join_keys,
         group_by: request.group_by.clone(),

@@ -12,7 +12,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use anabranch_core::front_end::{self, Caller, Mailbox, Opened, ReplyStream};
-use anabranch_core::{Call, Error, ErrorKind, ExecutionId, Input, Result, Rows};
+use anabranch_core::{Call, Error, ErrorKind, ExecutionId, Input, Job, Result, Rows};
 use anabranch_proto::v1;
 use anabranch_proto::v1::request::Kind;
 use arrow::array::RecordBatch;
@@ -28,7 +28,7 @@ use self::execution::Ephemeral;
 pub use self::execution::Execution;
 pub use self::functions::{FunctionInfo, ParamInfo};
 pub use self::replies::{Replies, Reply};
-use crate::{OpenSubstream, cache, call};
+use crate::{OpenSubstream, cache, call, jobs};
 
 /// Calls the functions of an Anabranch server. Clones share one connection, which reopens when it is lost.
 ///
@@ -84,6 +84,17 @@ impl Client {
             open.push(serde_json::from_slice(&result.body).map_err(bad_reply)?);
         }
         Ok(open)
+    }
+
+    /// The [jobs](Call::job) of this principal, by name. Their `principal` is left empty.
+    pub async fn jobs(&self) -> Result<Vec<Job>> {
+        let v1::Jobs { jobs } = self.act("jobs", &v1::ListJobs {}).await?;
+        Ok(jobs.into_iter().map(jobs::job_from_wire).collect())
+    }
+
+    /// Deletes one of them with its answers.
+    pub async fn delete_job(&self, name: &str) -> Result<()> {
+        self.act("delete_job", &v1::JobRef { name: name.to_owned() }).await.map(|v1::Released {}| ())
     }
 
     /// Runs a function over one stream of batches, and gives its rows. Finalize output comes last.

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use anabranch_core::front_end::ReplyStream;
-use anabranch_core::{CacheControl, Log, Result, Rows};
+use anabranch_core::{CacheControl, Log, Result, RowCounts, Rows};
 use anabranch_ipc::Decoded;
 use anabranch_proto::v1;
 use arrow::array::RecordBatch;
@@ -15,7 +15,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::bad_reply;
 use crate::wire::Reader;
-use crate::{cache, log};
+use crate::{cache, jobs, log};
 
 /// One output batch, and what the server said about it.
 #[derive(Clone, Debug)]
@@ -35,6 +35,8 @@ pub struct Reply {
     pub cache: Option<Box<CacheControl>>,
     /// What the handler said while it made these rows.
     pub logs: Vec<Log>,
+    /// What has become of the substream's rows so far, once any has failed, was retried or was reused.
+    pub counts: Option<Box<RowCounts>>,
 }
 
 /// The replies of one call, in order. It ends cleanly only if the call did, and dropping it cancels the call.
@@ -71,13 +73,14 @@ impl Replies {
     }
 
     pub(super) fn into_stream(self) -> ReplyStream {
-        let replies =
-            self.replies.map_ok(|Reply { batch, sequence, more, is_final, committed, cache, logs }| {
+        let replies = self.replies.map_ok(
+            |Reply { batch, sequence, more, is_final, committed, cache, logs, counts }| {
                 let mut page = ReplyStream::reply(batch);
                 (page.sequence, page.more, page.is_final) = (sequence, more, is_final);
-                (page.committed, page.cache, page.logs) = (committed, cache, logs);
+                (page.committed, page.cache, page.logs, page.counts) = (committed, cache, logs, counts);
                 page
-            });
+            },
+        );
         ReplyStream { schema: self.schema, replies: replies.boxed() }
     }
 }
@@ -85,7 +88,7 @@ impl Replies {
 async fn next_reply(reader: &mut Reader) -> Result<Option<Reply>> {
     while let Some(mut message) = reader.flight_data().await? {
         if let Some(Decoded::Batch { batch, .. }) = reader.decode(&mut message)? {
-            let v1::Reply { sequence, more, r#final, committed, cache, logs } =
+            let v1::Reply { sequence, more, r#final, committed, cache, logs, counts } =
                 anabranch_proto::decode(&message.app_metadata).map_err(bad_reply)?;
             let cache = cache
                 .map(cache::from_wire)
@@ -93,7 +96,17 @@ async fn next_reply(reader: &mut Reader) -> Result<Option<Reply>> {
                 .map_err(|error| bad_reply(error.message()))?
                 .map(Box::new);
             let logs = logs.into_iter().map(log::from_wire).collect();
-            return Ok(Some(Reply { batch, sequence, more, is_final: r#final, committed, cache, logs }));
+            let counts = counts.map(|counts| Box::new(jobs::counts_from_wire(counts)));
+            return Ok(Some(Reply {
+                batch,
+                sequence,
+                more,
+                is_final: r#final,
+                committed,
+                cache,
+                logs,
+                counts,
+            }));
         }
     }
     Ok(None)

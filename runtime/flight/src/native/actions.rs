@@ -1,4 +1,4 @@
-//! `DoAction` and `ListActions`: the life of a fan-out, and what a caller has open.
+//! `DoAction` and `ListActions`: the life of a fan-out, what a caller has open, and its jobs.
 
 use anabranch_core::{Error, Execution, Result};
 use anabranch_proto::{Encoding, v1};
@@ -8,13 +8,15 @@ use super::{Native, opened, send_each};
 use crate::service::Messages;
 use crate::wire::Reader;
 use crate::wire::status::{bad_request, invalid};
-use crate::{OpenSubstream, udf};
+use crate::{OpenSubstream, jobs, udf};
 
-const ACTIONS: [(&str, &str); 4] = [
+const ACTIONS: [(&str, &str); 6] = [
     ("open", r#"Starts a fan-out. Takes a call, such as {"function": "f"}, and returns its execution_id."#),
     ("status", r#"Tells which substreams have committed. Takes {"execution_id": "..."}."#),
     ("release", r#"Stops an execution's work, and frees it. Takes {"execution_id": "..."}."#),
     ("activity", "Lists the caller's open substreams, as one JSON result for each. Takes nothing."),
+    ("jobs", "Lists the caller's jobs. Takes {}."),
+    ("delete_job", r#"Deletes a job with its answers. Takes {"name": "..."}."#),
 ];
 
 impl Native {
@@ -36,6 +38,12 @@ impl Native {
                 encoding.encode(&v1::Released {})
             }
             "activity" => return self.activity(),
+            "jobs" => encoding.encode(&self.jobs(&body).await?),
+            "delete_job" => {
+                let v1::JobRef { name } = anabranch_proto::decode(&body).map_err(bad_request)?;
+                self.runtime.delete_job(&name, &self.principal).await?;
+                encoding.encode(&v1::Released {})
+            }
             udf::VERSION_ACTION => udf::VERSION.to_vec(),
             _ => {
                 let known = ACTIONS.map(|(name, _)| name).join(", ");
@@ -65,6 +73,12 @@ impl Native {
             sealed: status.sealed,
             finalized: status.finalized,
         })
+    }
+
+    async fn jobs(&self, body: &[u8]) -> Result<v1::Jobs> {
+        let v1::ListJobs {} = anabranch_proto::decode(body).map_err(bad_request)?;
+        let jobs = self.runtime.jobs(&self.principal).await?;
+        Ok(v1::Jobs { jobs: jobs.into_iter().map(jobs::job_to_wire).collect() })
     }
 
     fn activity(&self) -> Result<Messages> {

@@ -18,7 +18,7 @@ use crate::call::{self, Asked, secret};
 use crate::service::{Messages, opening, send_each};
 use crate::wire::BatchWriter;
 use crate::wire::status::{bad_request, invalid};
-use crate::{cache, log};
+use crate::{cache, jobs, log};
 
 /// Answers one gRPC call.
 pub(crate) struct Native {
@@ -114,6 +114,7 @@ fn send(replies: Replies, encoding: Encoding) -> Result<Messages> {
             committed: reply.committed,
             cache: reply.cache.as_deref().map(cache::to_wire).transpose()?,
             logs: reply.logs.into_iter().map(log::to_wire).collect(),
+            counts: reply.counts.map(|counts| jobs::counts_to_wire(*counts)),
         };
         writer.write(&reply.batch, &encoding.encode(&metadata))
     });

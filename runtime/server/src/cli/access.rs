@@ -34,6 +34,14 @@ pub(super) struct AccessSettings {
     /// How many requests each HTTP function has in flight at most [default: 32]
     #[arg(long, value_name = "COUNT", env = "ANABRANCH_HTTP_WORKERS", hide_env = true)]
     http_workers: Option<NonZero<usize>>,
+
+    /// The longest wait for a host's rate limit. Past it no more is sent, and the rows say why [default: 3600]
+    #[arg(long, value_name = "SECONDS", value_parser = super::values::seconds, env = "ANABRANCH_HTTP_MAX_WAIT", hide_env = true)]
+    http_max_wait: Option<std::time::Duration>,
+
+    /// The http:// or https:// proxy that the HTTP functions go through [default: none]
+    #[arg(long, value_name = "URL", env = "ANABRANCH_HTTP_PROXY", hide_env = true)]
+    http_proxy: Option<String>,
 }
 
 #[cfg(not(feature = "functions"))]
@@ -58,6 +66,9 @@ impl AccessSettings {
         if let Some(workers) = self.http_workers {
             access = access.with_http_workers(workers);
         }
-        Ok(access)
+        if let Some(url) = &self.http_proxy {
+            access = access.with_http_proxy(url).context("cannot use --http-proxy")?;
+        }
+        Ok(self.http_max_wait.into_iter().fold(access, Access::with_http_max_wait))
     }
 }

@@ -17,7 +17,7 @@ pub(super) fn find(named: Option<&Path>, store: &StoreLocation) -> anyhow::Resul
     let path = match (named, store) {
         (Some(path), _) => path.to_owned(),
         (None, StoreLocation::Memory) => return Ok(None),
-        (None, StoreLocation::File(store)) => beside(store)?,
+        (None, StoreLocation::File(store) | StoreLocation::Default(store)) => beside(store)?,
         (None, StoreLocation::Url(_)) => bail!(
             "--vgi-http with a shared store needs --cursor-key-file: give every replica the same {KEY_BYTES} secret bytes"
         ),

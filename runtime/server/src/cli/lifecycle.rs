@@ -52,6 +52,7 @@ impl Lifecycle {
         let mut builder = Runtime::builder()
             .functions(functions)
             .limits(settings.limits())
+            .job_store(StoreLocation::job_opener(Some(&store), program))
             .rehearsing_restarts(settings.rehearse_restarts);
         if let Some(store) = store.open().await? {
             builder = builder.shared_store(store);

@@ -9,6 +9,7 @@ mod completions;
 mod config;
 mod cursor_key;
 mod functions;
+mod jobs;
 mod lifecycle;
 mod listeners;
 mod python;
@@ -43,6 +44,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 
 use self::access::AccessSettings;
 use self::config::ConfigFile;
+use self::jobs::Jobs;
 use self::listeners::Listeners;
 use self::python::PythonSettings;
 use self::remote::Remote;
@@ -110,6 +112,9 @@ enum Command {
     Worker(Box<Worker>),
     /// Shows the executions and substreams that you have open on a server
     Status(Remote),
+    /// Lists the jobs, or deletes one
+    #[command(mut_args = jobs::with_defaults)]
+    Jobs(Box<Jobs>),
     /// Lists the functions, or explains one
     Functions {
         /// The function to explain
@@ -245,11 +250,13 @@ impl Cli {
         let nothing = AccessSettings::default();
         match command {
             Command::Run(run) => {
-                let running = run.run(self.granted(&run.access, run.own_files())?.functions);
+                let own_files = run.own_files(&self.name);
+                let Self { name, functions, .. } = self.granted(&run.access, own_files)?;
+                let running = run.run(&name, functions);
                 block_on_threads(None, run.memory_budget, running)
             }
             Command::Serve { config, listeners, settings } => {
-                let mut own_files = settings.own_files(&self.name)?;
+                let mut own_files = settings.own_files(&self.name);
                 own_files.extend(
                     listeners.security.files().chain(listeners.cursor_key_file.clone()).chain(config.config),
                 );
@@ -258,6 +265,7 @@ impl Cli {
             }
             Command::Worker(worker) => worker.run(self),
             Command::Status(remote) => block_on(status::run(&remote)),
+            Command::Jobs(jobs) => block_on(jobs.run(&self.name)),
             Command::Functions { name, python } => block_on(functions::run(
                 self.granted(&nothing, Vec::new())?.functions,
                 &python,

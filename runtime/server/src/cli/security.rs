@@ -35,6 +35,10 @@ pub(super) struct SecuritySettings {
     /// Lets a listener with no authentication start on an address other than loopback
     #[arg(long)]
     allow_unauthenticated: bool,
+
+    /// Takes the tokens for no principal's, so that `anabranch.start` has the same jobs as `run` and DuckDB
+    #[arg(long, hide = true)]
+    anonymous_tokens: bool,
 }
 
 impl SecuritySettings {
@@ -66,8 +70,10 @@ impl Security {
             (None, None, None) => None,
             _ => bail!("TLS needs both --tls-cert and --tls-key"),
         };
+        let tokens = settings.token_file.as_deref().map(Tokens::read).transpose()?;
         Ok(Self {
-            tokens: settings.token_file.as_deref().map(Tokens::read).transpose()?.map(Arc::new),
+            tokens: tokens
+                .map(|tokens| Arc::new(if settings.anonymous_tokens { tokens.anonymous() } else { tokens })),
             tls,
             checks_certificates: settings.tls_client_ca.is_some(),
             allow_unauthenticated: settings.allow_unauthenticated,

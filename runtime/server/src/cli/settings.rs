@@ -16,10 +16,10 @@ use super::values::{count, period, seconds, size};
 #[derive(Args)]
 #[command(next_help_heading = "Store and limits")]
 pub(super) struct Settings {
-    /// Where executions are kept: a SQLite file, a postgres:// URL that replicas share, or `memory` to lose
-    /// them at exit [default: a file in $XDG_STATE_HOME/anabranch]
+    /// Where executions and jobs are kept: a SQLite file, a postgres:// URL that replicas share, or `memory` to lose
+    /// executions at exit [default: a file in $XDG_STATE_HOME/anabranch]
     #[arg(long, value_name = "PATH|URL|memory", value_parser = PathBufValueParser::new().map(StoreLocation::from))]
-    store: Option<StoreLocation>,
+    pub store: Option<StoreLocation>,
 
     /// How long open calls may go on after SIGTERM or Ctrl-C
     #[arg(long, value_name = "SECONDS", default_value = "25", value_parser = seconds)]
@@ -65,7 +65,7 @@ pub(super) struct Settings {
     #[arg(long, value_name = "SIZE", value_parser = size::<usize>)]
     memory_budget_per_principal: Option<usize>,
 
-    /// How much all spools, recorded results and spilled runs may hold together [default: no limit]
+    /// How much all spools, recorded results, jobs and spilled runs may hold together [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = size::<u64>)]
     disk_budget: Option<u64>,
 
@@ -93,6 +93,9 @@ pub(super) struct Settings {
     #[arg(long, value_name = "SECONDS", default_value = "3600", value_parser = period)]
     input_timeout: Duration,
 
+    #[command(flatten)]
+    jobs: JobLimits,
+
     /// Makes each handler call, undoes it and makes it again, for `anabranch.testing.check`
     #[arg(long, hide = true)]
     pub rehearse_restarts: bool,
@@ -109,18 +112,43 @@ pub(super) struct Settings {
     pub telemetry: TelemetrySettings,
 }
 
+/// `run` has these too.
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub(super) struct JobLimits {
+    /// The size from which a job makes no more calls
+    #[arg(long, value_name = "SIZE", default_value = "64GiB", value_parser = size::<u64>, env = "ANABRANCH_MAX_JOB_BYTES", hide_env = true)]
+    max_job_bytes: u64,
+
+    /// How long a job is kept after its last use
+    #[arg(long, value_name = "SECONDS", default_value = "604800", value_parser = period, env = "ANABRANCH_JOB_RETENTION", hide_env = true)]
+    job_retention: Duration,
+}
+
+impl JobLimits {
+    /// The default limits, but for these.
+    pub(super) fn limits(&self) -> Limits {
+        let mut limits = Limits::default();
+        (limits.max_job_bytes, limits.job_retention) = (self.max_job_bytes, self.job_retention);
+        limits
+    }
+}
+
 impl Settings {
     pub(super) fn store(&self, program: &str) -> anyhow::Result<StoreLocation> {
         self.store.clone().map_or_else(|| StoreLocation::default_for(program), Ok)
     }
 
     /// What a function must not read or replace.
-    pub(super) fn own_files(&self, program: &str) -> anyhow::Result<Vec<PathBuf>> {
-        Ok(self.store(program)?.files().into_iter().chain(self.python.files()).collect())
+    pub(super) fn own_files(&self, program: &str) -> Vec<PathBuf> {
+        StoreLocation::own_files(self.store.as_ref(), program)
+            .into_iter()
+            .chain(self.python.files())
+            .collect()
     }
 
     pub(super) fn limits(&self) -> Limits {
-        let mut limits = Limits::default();
+        let mut limits = self.jobs.limits();
         limits.max_state_bytes = self.max_state_bytes;
         limits.max_spool_bytes = self.max_spool_bytes;
         limits.max_joined_reply_bytes = self.max_joined_reply_bytes;

@@ -31,6 +31,10 @@ pub(super) fn printable_lines(text: &str) -> String {
     text.lines().map(|line| printable(line) + "\n").collect()
 }
 
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
 /// Lines that break only between pieces. The first starts with `indent`, and the others with `hanging`.
 pub(super) fn wrapped<'a>(indent: &str, hanging: &str, pieces: impl Iterator<Item = &'a str>) -> String {
     let (mut lines, mut line) = (String::new(), indent.to_owned());

@@ -16,6 +16,10 @@ impl Tokens {
         tokens.with_context(|| format!("cannot use the token file {}", path.display()))
     }
 
+    pub(super) fn anonymous(self) -> Self {
+        Self(self.0.into_iter().map(|(digest, _)| (digest, String::new())).collect())
+    }
+
     fn parse(file: &[u8]) -> anyhow::Result<Self> {
         let mut tokens = Self(Vec::new());
         for (line, number) in file.split(|byte| *byte == b'\n').zip(1..) {

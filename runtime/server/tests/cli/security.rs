@@ -68,7 +68,7 @@ async fn status_over_tls_shows_what_the_token_has_open() {
     let shown = status("--token-file mine").env("ANABRANCH_TOKEN", "bo-token").succeeds();
     assert_mentions(
         &shown,
-        &["EXECUTION", execution, "echo", " 3\n", "1 live execution, 1 open substream\n"],
+        &["EXECUTION", execution, "echo", " 3  ", "1 live execution, 1 open substream\n"],
     );
     assert_eq!(
         status("").env("ANABRANCH_TOKEN", "bo-token").succeeds(),

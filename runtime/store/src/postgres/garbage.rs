@@ -47,7 +47,7 @@ impl Garbage {
         let mut params: Vec<&dyn Param> = vec![&id];
         params.extend(numbers.iter().map(|number| number as &dyn Param));
         for (table, condition) in tables {
-            let row = db.one(&batch(table, condition), &params).await?;
+            let row = db.one(&batch(table, &format!("execution = $1 AND {condition}")), &params).await?;
             if row.map_or(Ok(false), |row| get(&row, 0))? {
                 return Ok(Some(self));
             }
@@ -90,7 +90,7 @@ impl Garbage {
 }
 
 /// A statement that deletes one batch, and says whether there may be more.
-fn batch(table: &str, condition: &str) -> String {
+pub(super) fn batch(table: &str, condition: &str) -> String {
     let bytes = match table {
         "claims" | "slots" | "executions" => "0",
         _ => "length(payload)",
@@ -99,7 +99,7 @@ fn batch(table: &str, condition: &str) -> String {
         "WITH found AS (
              SELECT place, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes < {BATCH_BYTES} AS fits
              FROM (SELECT ctid AS place, {bytes} AS bytes FROM anabranch.{table}
-                   WHERE execution = $1 AND {condition} LIMIT {BATCH_ROWS}) candidates),
+                   WHERE {condition} LIMIT {BATCH_ROWS}) candidates),
          freed AS (DELETE FROM anabranch.{table} WHERE ctid = ANY (ARRAY(SELECT place FROM found WHERE fits)))
          SELECT count(*) = {BATCH_ROWS} OR count(*) FILTER (WHERE NOT fits) > 0 FROM found"
     )

@@ -5,6 +5,7 @@ mod connector;
 mod executions;
 mod failure;
 mod garbage;
+mod jobs;
 mod queue;
 mod results;
 mod schema;
@@ -13,6 +14,7 @@ mod tls;
 mod transaction;
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -24,8 +26,8 @@ use self::transaction::Lock::{self, Exclusive, Shared};
 use self::transaction::Transaction;
 use crate::census::Census;
 use crate::{
-    Attempt, Begun, Commit, CommittedState, Count, Definition, Error, ExecutionId, Record, Recording, Result,
-    Slot, Store, stored,
+    Attempt, Begun, Commit, CommittedState, Count, Definition, Error, ExecutionId, JobStore, Record,
+    Recording, Result, Slot, Store, stored,
 };
 
 /// A [`Store`] in the schema `anabranch` of a PostgreSQL database, which replicas on many machines may share.
@@ -39,7 +41,7 @@ pub struct PostgresStore {
 }
 
 impl PostgresStore {
-    /// Connects to a `postgres://` URL, and creates the tables unless another replica has.
+    /// Connects to a `postgres://` URL, and creates or migrates the tables unless another replica has.
     ///
     /// A host other than this machine is reached over TLS, unless the URL has `sslmode=disable`. The server's
     /// certificate and name are checked against `sslrootcert`, or else the system's roots unless `sslmode` is
@@ -103,6 +105,10 @@ impl fmt::Debug for PostgresStore {
 
 #[async_trait]
 impl Store for PostgresStore {
+    fn job_store(self: Arc<Self>) -> Option<Arc<dyn JobStore>> {
+        Some(self)
+    }
+
     async fn create(&self, id: ExecutionId, definition: Definition, lease: Duration) -> Result<()> {
         let db = self.transaction(Exclusive(id)).await?;
         db.finish(executions::create(&db, id, definition, lease)).await

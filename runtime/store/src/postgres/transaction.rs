@@ -21,6 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// The key of the lock on the schema: "anabranc" in ASCII.
 const SCHEMA_LOCK: i64 = i64::from_be_bytes(*b"anabranc");
 const PROBE_LOCK: i64 = SCHEMA_LOCK + 1;
+const FREEING_LOCK: i64 = SCHEMA_LOCK + 2;
 /// Whether the server has stopped taking writes since the connection was made.
 const IS_DEMOTED: &str =
     "SELECT current_setting('default_transaction_read_only')::bool OR pg_is_in_recovery()";
@@ -55,6 +56,10 @@ pub(super) enum Lock {
     Shared(ExecutionId),
     /// Any write to the execution.
     Exclusive(ExecutionId),
+    /// Any write to the job whose name has this checksum.
+    Job(i64),
+    /// Freeing the answers of jobs that are gone.
+    Freeing,
     /// Creating the tables.
     Schema,
     /// Another probe.
@@ -69,6 +74,8 @@ impl Lock {
             Self::None => return format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {IS_DEMOTED}"),
             Self::Shared(id) => ("pg_advisory_xact_lock_shared", key(id)),
             Self::Exclusive(id) => ("pg_advisory_xact_lock", key(id)),
+            Self::Job(key) => ("pg_advisory_xact_lock", key),
+            Self::Freeing => ("pg_advisory_xact_lock", FREEING_LOCK),
             Self::Schema => ("pg_advisory_xact_lock", SCHEMA_LOCK),
             Self::Probe => ("pg_advisory_xact_lock", PROBE_LOCK),
         };

@@ -12,10 +12,14 @@ use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::sql::{Sql, failure, get};
-use crate::stored::{FORMAT_VERSION, check_version, damaged};
+use crate::stored::{FORMAT_VERSION, check_version, damaged, job_tables};
 use crate::{Error, Result};
 
-/// Every table of `schema.sql`. Each has an `execution` column.
+/// What takes a store from each format version to the next. A blank file has version 0.
+const MIGRATIONS: [&str; FORMAT_VERSION as usize] =
+    [include_str!("formats/1.sql"), include_str!("formats/2.sql")];
+
+/// The tables whose rows belong to an execution.
 pub(super) const TABLES: [&str; 8] =
     ["executions", "definitions", "pieces", "claims", "slots", "states", "spool_chunks", "result_chunks"];
 
@@ -41,11 +45,12 @@ pub(super) fn open_writer(path: &Path) -> Result<Connection> {
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log).map_err(failure)?;
 
     db.run("BEGIN", [])?;
-    let blank = inspect(&db)? == Contents::Blank;
+    let version = inspect(&db)?;
+    check_pages(&db, version)?;
     db.run("COMMIT", [])?;
 
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(failure)?;
-    if blank {
+    if version == 0 {
         // SQLite gives its log the same permissions.
         fs::set_permissions(path, Permissions::from_mode(PRIVATE)).map_err(io_failure)?;
         configure(&db, "PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL")?;
@@ -53,8 +58,8 @@ pub(super) fn open_writer(path: &Path) -> Result<Connection> {
     configure(&db, "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 33554432")?;
     // These two matter on macOS alone, where a plain fsync does not reach the disk.
     configure(&db, "PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")?;
-    if blank {
-        initialize(&db)?;
+    if version < MIGRATIONS.len() {
+        migrate(&db)?;
     }
     Ok(db)
 }
@@ -113,42 +118,44 @@ fn configure(db: &Connection, pragmas: &str) -> Result<()> {
     }
 }
 
-#[derive(PartialEq)]
-enum Contents {
-    Blank,
-    Store,
-}
-
-fn inspect(db: &Connection) -> Result<Contents> {
+/// The format version of the file.
+fn inspect(db: &Connection) -> Result<usize> {
     let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, i32>(0)).map_err(failure);
     let (application, version) = (pragma("application_id")?, pragma("user_version")?);
-    let foreign = || Error::Unreadable("it is an SQLite database of another program".into());
-    if application != 0 && application != APPLICATION_ID {
-        return Err(foreign());
-    }
-    if application == APPLICATION_ID {
-        check_version(version.into())?;
-    }
-    let names: Vec<String> = db.all("SELECT name FROM sqlite_schema", [], |row| get(row, 0))?;
-    if application == 0 {
-        return if version == 0 && names.is_empty() { Ok(Contents::Blank) } else { Err(foreign()) };
-    }
-    if let Some(table) = TABLES.iter().find(|&table| !names.iter().any(|name| name == table)) {
-        return Err(damaged(format_args!("the table {table} is missing")));
-    }
-    match db.one("PRAGMA quick_check(1)", [], |row| get::<String>(row, 0))? {
-        Some(fault) if fault != "ok" => Err(damaged(fault.lines().last().unwrap_or_default())),
-        _ => Ok(Contents::Store),
+    let names = || db.all("SELECT name FROM sqlite_schema", [], |row| get::<String>(row, 0));
+    let version = match application {
+        APPLICATION_ID => check_version(version.into())?,
+        0 if version == 0 && names()?.is_empty() => return Ok(0),
+        _ => return Err(Error::Unreadable("it is an SQLite database of another program".into())),
+    };
+    let names = names()?;
+    match TABLES.iter().chain(job_tables(version)).find(|&table| !names.iter().any(|name| name == table)) {
+        Some(table) => Err(damaged(format_args!("the table {table} is missing"))),
+        None => Ok(version),
     }
 }
 
-fn initialize(db: &Connection) -> Result<()> {
+/// Reading all the answers of jobs could make a start take minutes. Each is checked when it is read instead.
+fn check_pages(db: &Connection, version: usize) -> Result<()> {
+    let has_answers = version >= 2 && db.number("SELECT EXISTS (SELECT 1 FROM answers)", [])? == 1;
+    let parts = if has_answers { [&TABLES[..], &["jobs"]].concat() } else { vec!["1"] };
+    for part in parts {
+        let faults = db.all(&format!("PRAGMA quick_check({part})"), [], |row| get::<String>(row, 0))?;
+        if let Some(fault) = faults.iter().find(|fault| *fault != "ok") {
+            return Err(damaged(fault.lines().last().unwrap_or_default()));
+        }
+    }
+    Ok(())
+}
+
+/// One transaction, so a process that is killed leaves the version that it found.
+fn migrate(db: &Connection) -> Result<()> {
     db.run("BEGIN IMMEDIATE", [])?;
     // Another process may have come first.
-    if inspect(db)? == Contents::Blank {
-        db.execute_batch(include_str!("schema.sql")).map_err(failure)?;
-        db.pragma_update(None, "application_id", APPLICATION_ID).map_err(failure)?;
-        db.pragma_update(None, "user_version", FORMAT_VERSION).map_err(failure)?;
+    for migration in &MIGRATIONS[inspect(db)?..] {
+        db.execute_batch(migration).map_err(failure)?;
     }
+    db.pragma_update(None, "application_id", APPLICATION_ID).map_err(failure)?;
+    db.pragma_update(None, "user_version", FORMAT_VERSION).map_err(failure)?;
     db.run("COMMIT", []).map(drop)
 }

@@ -2,6 +2,7 @@
 
 mod executions;
 mod file;
+mod jobs;
 mod queue;
 mod readers;
 mod results;
@@ -23,8 +24,8 @@ use self::writer::Survives::{Crash, PowerLoss};
 use self::writer::Writer;
 use crate::census::{Census, Creations};
 use crate::{
-    Attempt, Begun, Commit, CommittedState, Count, Definition, Error, ExecutionId, Record, Recording, Result,
-    Slot, Store, stored,
+    Attempt, Begun, Commit, CommittedState, Count, Definition, Error, ExecutionId, JobStore, Record,
+    Recording, Result, Slot, Store, stored,
 };
 
 /// How many free pages one transaction gives back, so that other writes do not wait long.
@@ -49,8 +50,8 @@ pub struct SqliteStore {
 impl SqliteStore {
     /// Opens the store at `path`, or creates it and its directories, private to the user.
     ///
-    /// This blocks while it checks the structure of the whole file. One that is damaged, belongs to another
-    /// program or is newer than [`FORMAT_VERSION`](crate::FORMAT_VERSION) gives [`Error::Unreadable`], and is left as it was.
+    /// This blocks while it checks the file's structure, and migrates an older format. A file that is damaged, belongs to
+    /// another program or is newer than [`FORMAT_VERSION`](crate::FORMAT_VERSION) gives [`Error::Unreadable`], and is left as it was.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         Self::start(path).map_err(|error| stored::opening(format_args!("{path:?}"), error))
@@ -87,6 +88,10 @@ impl fmt::Debug for SqliteStore {
 
 #[async_trait]
 impl Store for SqliteStore {
+    fn job_store(self: Arc<Self>) -> Option<Arc<dyn JobStore>> {
+        Some(self)
+    }
+
     async fn create(&self, id: ExecutionId, definition: Definition, lease: Duration) -> Result<()> {
         let (bytes, creations) = (definition.call.len(), self.creations.clone());
         let create = move |db: &_| {

@@ -83,7 +83,7 @@ impl Drop for Server {
 async fn replicas_that_start_together_create_the_tables_once_and_share_them() {
     let server = Server::start();
     let replicas = join_all((0..8).map(|_| Fixture::on(&server))).await;
-    assert_eq!(server.sql("SELECT version FROM anabranch.format"), "1");
+    assert_eq!(server.sql("SELECT version FROM anabranch.format"), "2");
 
     let id = replicas[0].execution().await;
     join_all((0..).zip(&replicas).map(|(substream, replica)| replica.committed(id, substream, "s", &[])))
@@ -141,7 +141,7 @@ async fn tables_that_cannot_be_read_are_refused_and_left_alone() {
     let server = Server::start();
     Fixture::on(&server).await.execution().await;
     for (change, cause) in [
-        ("UPDATE anabranch.format SET version = 2", "format version 2, and this build reads version 1"),
+        ("UPDATE anabranch.format SET version = 3", "format version 3, and this build reads version 2"),
         ("UPDATE anabranch.format SET version = 1; DROP TABLE anabranch.slots", "the table slots is missing"),
         ("DROP TABLE anabranch.format", "another program's tables"),
     ] {

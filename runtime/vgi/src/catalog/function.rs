@@ -4,7 +4,7 @@ use anabranch_core::{Function, Kind, Param, Result, SecretLookup};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema};
 
-use super::{main_path, params};
+use super::{main_path, params, settings};
 use crate::wire::keys::shouted;
 use crate::wire::record::{Cell, encode_schema, list_type, member, structs, text_map, texts};
 use crate::wire::{Row, Version};
@@ -90,7 +90,7 @@ fn info(function: &Function, arguments: Schema, version: Version) -> Result<Row>
                 signed(function.input_rows_per_call().filter(|_| is_table_valued)).map(i64::from),
             )
         })
-        .with("required_settings", texts(function.settings().iter().map(|setting| setting.name()))?)
+        .with("required_settings", texts(settings(function).map(|setting| setting.name().to_owned()))?)
         .with(
             "required_secrets",
             structs(lookup(&SecretLookup::of_type("")), metadata.secrets.iter().map(lookup))?,

@@ -10,6 +10,7 @@ use anabranch_core::{Error, ErrorKind, Function, Kind, Param, Result, Runtime, S
 use arrow::array::Int64Array;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 
+use crate::row_settings;
 use crate::wire::record::{Cell, empty_list, encode_schema, map, records, structs, text_map, texts};
 use crate::wire::{Record, Request, Row, Version};
 
@@ -77,7 +78,7 @@ impl Catalog<'_> {
         }
         let functions = || self.runtime.functions();
         let settings: BTreeMap<_, _> =
-            functions().flat_map(Function::settings).map(|setting| (setting.name(), setting)).collect();
+            functions().flat_map(settings).map(|setting| (setting.name().to_owned(), setting)).collect();
         let secret_types: BTreeMap<_, _> = functions()
             .flat_map(|function| &function.metadata().secret_types)
             .map(|kind| (&kind.name, kind))
@@ -90,7 +91,7 @@ impl Catalog<'_> {
             .with("catalog_version", CATALOG_VERSION)
             .with("attach_opaque_data_required", false)
             .with("default_schema", SCHEMA)
-            .with("settings", records(settings.into_values().map(setting))?)
+            .with("settings", records(settings.values().map(setting))?)
             .with("secret_types", records(secret_types.into_values().map(secret_type))?)
             .with("attach_catalogs", records([])?)
             .null("comment", DataType::Utf8)
@@ -174,6 +175,10 @@ fn listed_as(function: &Function) -> &'static str {
         Kind::Aggregate => "aggregate_function",
         _ => "table_function",
     }
+}
+
+fn settings(function: &Function) -> impl Iterator<Item = Param> {
+    function.settings().iter().cloned().chain(row_settings::of(function))
 }
 
 fn setting(setting: &Param) -> Result<Row> {

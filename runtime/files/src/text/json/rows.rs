@@ -1,6 +1,7 @@
 //! Splits JSON text into rows, and values into their parts.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -10,75 +11,151 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::super::column::misfit;
 use super::super::file::{Text, line_breaks};
-use super::super::quote;
-use crate::options::InputOptions;
+use super::super::{SetAside, quote};
+use crate::options::{InputOptions, Type};
 
-pub(super) struct Rows {
+pub(super) const MAX_DEPTH: usize = 32;
+
+pub(super) struct Rows<'a> {
     text: Text,
+    options: &'a InputOptions,
     in_array: bool,
     pub first_bare_word: Option<u64>,
 }
 
-impl Rows {
-    pub(super) fn new(mut text: Text, options: &InputOptions) -> Result<Self> {
+impl<'a> Rows<'a> {
+    pub(super) fn new(mut text: Text, options: &'a InputOptions) -> Result<Self> {
         text.skip_lines(options.skip_rows.unwrap_or(0))?;
-        Ok(Self { text, in_array: false, first_bare_word: None })
+        Ok(Self { text, options, in_array: false, first_bare_word: None })
     }
 
     /// Shows `visit` the next row and its line, if there is one.
-    pub(super) fn next(&mut self, visit: impl FnOnce(&Object<'_>, u64) -> Result<()>) -> Result<bool> {
+    pub(super) fn next(
+        &mut self,
+        set_aside: SetAside<'_>,
+        mut visit: impl FnMut(&Object<'_>, u64) -> Result<()>,
+    ) -> Result<bool> {
         loop {
-            let (rest, line) = (self.text.rest(), self.text.line());
-            match rest.as_bytes() {
-                [] | [b'\r'] if !self.text.ended() => self.text.extend()?,
+            let (rest, line, options) = (self.text.rest(), self.text.line(), self.options);
+            // Says whether it was a row, and not set aside.
+            let mut take = |object: &Object<'_>, written: &str| match options
+                .sets_aside
+                .then(|| fault(object, "", 0, options))
+                .flatten()
+            {
+                Some(fault) => set_aside(line, fault, written).map(|()| false),
+                None => visit(object, line).map(|()| true),
+            };
+            let (length, is_row) = match rest.as_bytes() {
+                [] | [b'\r' | b'['] if !self.text.ended() => {
+                    self.text.extend()?;
+                    continue;
+                }
                 [] => {
                     ensure!(!self.in_array, "it ends on line {line}, before the `]` of its array");
                     return Ok(false);
                 }
-                [b'\r', b'\n', ..] => self.text.advance(2, 1),
-                [b'\r' | b'\n', ..] => self.text.advance(1, 1),
-                [b' ' | b'\t' | b',', ..] => self.text.advance(1, 0),
-                [bracket @ (b'[' | b']'), ..] if (*bracket == b']') == self.in_array => {
+                [b'\r', b'\n', ..] => (2, false),
+                [b'\r' | b'\n' | b' ' | b'\t' | b',', ..] => (1, false),
+                [bracket @ (b'[' | b']'), after @ ..]
+                    if (*bracket == b']') == self.in_array
+                        && (self.in_array
+                            || after.first().is_none_or(|next| b"{] \t\r\n".contains(next))) =>
+                {
                     self.in_array = !self.in_array;
-                    self.text.advance(1, 0);
+                    (1, false)
                 }
                 [b'{', ..] => {
                     let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<Object<'_>>();
-                    let error = match stream.next().context("a row is missing")? {
-                        Ok(object) => {
-                            visit(&object, line)?;
-                            let length = stream.byte_offset();
-                            let lines = line_breaks(&rest[..length]);
-                            self.text.advance(length, lines);
-                            return Ok(true);
+                    match stream.next().context("a row is missing")? {
+                        Ok(object) => (stream.byte_offset(), take(&object, &rest[..stream.byte_offset()])?),
+                        Err(error) => {
+                            let (quoted, length) = with_words_quoted(rest);
+                            let Ok(object) = serde_json::from_str(&quoted) else {
+                                let is_cut = length == rest.len() && quoted.len() > length;
+                                match self.explain(&error, is_cut) {
+                                    Some(fault) => self.reject(fault, set_aside)?,
+                                    None => self.text.extend()?,
+                                }
+                                continue;
+                            };
+                            self.first_bare_word.get_or_insert(line);
+                            (length, take(&object, &rest[..length])?)
                         }
-                        Err(error) => error,
-                    };
-                    let (quoted, length) = with_words_quoted(rest);
-                    if let Ok(object) = serde_json::from_str(&quoted) {
-                        visit(&object, line)?;
-                        self.first_bare_word.get_or_insert(line);
-                        self.text.advance(length, line_breaks(&rest[..length]));
-                        return Ok(true);
                     }
-                    let is_cut = length == rest.len() && quoted.len() > length;
-                    let lines = rest.split_inclusive('\n').take(error.line().saturating_sub(1));
-                    let offset = lines.map(str::len).sum::<usize>() + error.column();
-                    if self.text.ended()
-                        || !(error.is_eof() || is_cut || offset + "Infinity".len() >= rest.len())
-                    {
-                        ensure!(!error.is_eof(), "it ends in the middle of the row on line {line}");
-                        let (before, after) =
-                            rest.split_at(rest.floor_char_boundary(offset.saturating_sub(1)));
-                        let (line, cause) = (line + line_breaks(before), cause(&error));
-                        bail!("line {line} is not JSON at {}: {cause}", first_line(after));
-                    }
-                    self.text.extend()?;
                 }
-                _ => bail!("line {line} has {} where a JSON object belongs", first_line(rest)),
+                _ => {
+                    self.reject(
+                        format!("line {line} has {} where a JSON object belongs", first_line(rest)),
+                        set_aside,
+                    )?;
+                    continue;
+                }
+            };
+            self.text.advance(length, line_breaks(&rest[..length]));
+            if is_row {
+                return Ok(true);
             }
         }
+    }
+
+    /// What is wrong with the next row, unless more of the text may make it whole.
+    fn explain(&self, error: &serde_json::Error, is_cut: bool) -> Option<String> {
+        let (rest, line) = (self.text.rest(), self.text.line());
+        let lines = rest.split_inclusive('\n').take(error.line().saturating_sub(1));
+        let offset = lines.map(str::len).sum::<usize>() + error.column();
+        if !self.text.ended() && (error.is_eof() || is_cut || offset + "Infinity".len() >= rest.len()) {
+            return None;
+        }
+        if error.is_eof() {
+            return Some(format!("it ends in the middle of the row on line {line}"));
+        }
+        let (before, after) = rest.split_at(rest.floor_char_boundary(offset.saturating_sub(1)));
+        Some(format!(
+            "line {} is not JSON at {}: {}",
+            line + line_breaks(before),
+            first_line(after),
+            cause(error)
+        ))
+    }
+
+    /// Sets the rest of the line aside, if rows are lines. Otherwise a part of a row could pass for the next.
+    fn reject(&mut self, fault: String, set_aside: SetAside<'_>) -> Result<()> {
+        ensure!(self.options.sets_aside, fault);
+        let length = self.text.line_length()?;
+        let (line, after) = self.text.rest().split_at(length);
+        ensure!(
+            !self.in_array && !after.starts_with([' ', '\t', '"', '}']),
+            "{fault}; it is not set aside, because the rows are not one on each line"
+        );
+        set_aside(self.text.line(), fault, line)?;
+        self.text.advance(length, 1);
+        Ok(())
+    }
+}
+
+/// Why an object is set aside: a key that comes twice, or a value against its `--type`.
+fn fault(object: &Object<'_>, parent: &str, depth: usize, options: &InputOptions) -> Option<String> {
+    let mut keys = HashSet::new();
+    object.0.iter().find_map(|(key, raw)| {
+        let path = if parent.is_empty() { key.to_string() } else { format!("{parent}.{key}") };
+        match keys.insert(key) {
+            true => value_fault(raw, &path, depth, options),
+            false => Some(format!("it has the key {} twice", quote(&path))),
+        }
+    })
+}
+
+fn value_fault(raw: &RawValue, path: &str, depth: usize, options: &InputOptions) -> Option<String> {
+    let wanted = options.type_of(path);
+    match Value::parse(raw, 0, options).ok().filter(|_| wanted != Some(Type::Text) && depth < MAX_DEPTH)? {
+        Value::Null => None,
+        Value::String(text) => misfit(path, wanted?, &text),
+        Value::Array(items) => items.iter().find_map(|item| value_fault(item, path, depth + 1, options)),
+        Value::Object(object) if wanted.is_none() => fault(&object, path, depth + 1, options),
+        Value::Literal(_) | Value::Object(_) => misfit(path, wanted?, raw.get()),
     }
 }
 

@@ -6,10 +6,8 @@ use serde_json::value::RawValue;
 
 use super::super::evidence::Evidence;
 use super::super::{MAX_COLUMNS, quote};
-use super::rows::{Object, Value};
+use super::rows::{MAX_DEPTH, Object, Value};
 use crate::options::{InputOptions, Type};
-
-const MAX_DEPTH: usize = 32;
 
 pub(super) struct Context<'a> {
     pub options: &'a InputOptions,

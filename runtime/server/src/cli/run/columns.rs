@@ -5,22 +5,56 @@ use std::sync::Arc;
 
 use anabranch_core::Kind;
 use anabranch_flight::FunctionInfo;
-use anabranch_values::{assemble, places};
+use anabranch_values::assemble;
 use anyhow::{Context, anyhow};
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array, new_null_array};
 use arrow::compute::{TakeOptions, take};
-use arrow::datatypes::{Field, Int64Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 
-use super::signature::{Signature, listed, unknown};
+use super::signature::{Signature, find_all, listed};
+use super::template::Template;
 use crate::cli::terminal::printable;
 
 /// The columns that the function gets: its arguments, and then the keys of its groups.
 pub(super) struct Picked {
     pub schema: SchemaRef,
+    /// The input's columns that it is made of.
     pub indices: Vec<usize>,
+    /// Where each of its own comes from.
+    sources: Vec<Source>,
+}
+
+enum Source {
+    /// The next of the indices.
+    Column,
+    /// The next of them, as many as it has places.
+    Template(Template),
+    Nulls,
 }
 
 impl Picked {
+    /// A URL, the named columns, and then the headers, which follow a body.
+    pub(super) fn for_requests(
+        input: &Schema,
+        url: &str,
+        named: &[String],
+        headers: &[String],
+    ) -> anyhow::Result<Self> {
+        let url = Template::url(url, input).context("cannot use --url")?;
+        let (text, named) = (|name| Field::new(name, DataType::Utf8, true), find_all(input, named)?);
+        let (mut indices, mut columns) =
+            ([&url.columns[..], &named].concat(), vec![(text("url"), Source::Template(url))]);
+        columns.extend(named.iter().map(|&index| (input.field(index).clone(), Source::Column)));
+        if !headers.is_empty() {
+            let headers = Template::headers(headers, input).context("cannot use --header")?;
+            indices.extend(&headers.columns);
+            columns.extend(named.is_empty().then(|| (text("body"), Source::Nulls)));
+            columns.push((text("headers"), Source::Template(headers)));
+        }
+        let (fields, sources): (Vec<_>, _) = columns.into_iter().unzip();
+        Ok(Self { schema: Arc::new(Schema::new(fields)), indices, sources })
+    }
+
     pub(super) fn new(
         input: &Schema,
         signature: &Signature,
@@ -41,13 +75,22 @@ impl Picked {
         let fields = arguments.iter().map(argument).chain(keys.iter().map(|&key| input.field(key).clone()));
         let fields: Vec<_> = fields.collect();
         let schema = Arc::new(Schema::new_with_metadata(fields, input.metadata().clone()));
-        Ok(Self { schema, indices: [arguments, keys].concat() })
+        let indices = [arguments, keys].concat();
+        Ok(Self { schema, sources: indices.iter().map(|_| Source::Column).collect(), indices })
     }
 
     /// The function's input, from a batch that has only these columns or else all of the input's.
     pub(super) fn of(&self, batch: &RecordBatch, has_all: bool) -> anyhow::Result<RecordBatch> {
-        let columns = if has_all { pick(batch.columns(), &self.indices) } else { batch.columns().to_vec() };
-        Ok(assemble(&self.schema, columns, batch.num_rows())?)
+        let batch = if has_all { batch.project(&self.indices)? } else { batch.clone() };
+        let mut places = 0..batch.num_columns();
+        let columns = self.sources.iter().map(|source| match source {
+            Source::Column => Ok(batch.column(places.next().context("a column is missing")?).clone()),
+            Source::Template(template) => {
+                template.fill(&batch.project(&Vec::from_iter(places.by_ref().take(template.columns.len())))?)
+            }
+            Source::Nulls => Ok(new_null_array(&DataType::Utf8, batch.num_rows())),
+        });
+        Ok(assemble(&self.schema, columns.collect::<anyhow::Result<_>>()?, batch.num_rows())?)
     }
 }
 
@@ -144,16 +187,6 @@ impl Beside {
         columns.extend_from_slice(output.columns());
         Ok(assemble(&self.schema, pick(&columns, &self.indices), output.num_rows())?)
     }
-}
-
-fn find_all(schema: &Schema, wanted: &[String]) -> anyhow::Result<Vec<usize>> {
-    let names = || schema.fields().iter().map(|field| field.name().as_str());
-    let places = places(schema);
-    let find = |name: &String| {
-        let place = places.get(&**name).ok_or_else(|| unknown("column", name, names()))?;
-        place.with_context(|| format!("more than one column is named {name:?}"))
-    };
-    wanted.iter().map(find).collect()
 }
 
 fn pick(columns: &[ArrayRef], indices: &[usize]) -> Vec<ArrayRef> {

@@ -1,15 +1,17 @@
-//! What stderr shows during a run: a progress bar, and the handler's warnings.
+//! What stderr shows during a run: a progress bar, the handler's warnings, and a summary.
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anabranch_core::{Level, Log};
+use anabranch_core::{Level, Reply, RowCounts};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::time::timeout;
 
+use super::summary;
 use crate::cli::terminal::printable;
 
 /// Work that ends sooner shows no bar.
@@ -24,12 +26,14 @@ pub(super) struct Progress {
     bar: ProgressBar,
     bytes_read: Arc<AtomicU64>,
     rows_out: Arc<AtomicU64>,
+    /// The latest of each substream.
+    counts: Arc<Mutex<BTreeMap<usize, RowCounts>>>,
 }
 
 impl Progress {
     pub(super) fn new() -> Self {
         let bar = ProgressBar::hidden().with_style(style(WITHOUT_TOTAL));
-        Self { bar, bytes_read: Arc::default(), rows_out: Arc::default() }
+        Self { bar, bytes_read: Arc::default(), rows_out: Arc::default(), counts: Arc::default() }
     }
 
     pub(super) async fn shown_during<T>(&self, work: impl Future<Output = T>) -> T {
@@ -44,7 +48,7 @@ impl Progress {
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
         }
         while !self.bar.is_finished() {
-            self.bar.set_message(self.counts());
+            self.bar.set_message(self.message());
             self.bar.tick();
             if let Ok(outcome) = timeout(REDRAW, &mut work).await {
                 return outcome;
@@ -53,12 +57,26 @@ impl Progress {
         work.await
     }
 
-    fn counts(&self) -> String {
-        let rows = HumanCount(self.rows_out.load(Ordering::Relaxed));
+    fn message(&self) -> String {
+        let (out, counts) = (self.rows_out.load(Ordering::Relaxed), self.total());
+        let rows = match counts.answered {
+            0 => format!("{} rows out", HumanCount(out)),
+            done => format!("{} rows done{}", HumanCount(done), summary::brief(&counts)),
+        };
         match self.bytes_read.load(Ordering::Relaxed) {
-            0 => format!("{rows} rows out"),
-            bytes => format!("{} read, {rows} rows out", HumanBytes(bytes)),
+            0 => rows,
+            bytes => format!("{} read, {rows}", HumanBytes(bytes)),
         }
+    }
+
+    fn counts(&self) -> MutexGuard<'_, BTreeMap<usize, RowCounts>> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn total(&self) -> RowCounts {
+        let mut total = RowCounts::default();
+        self.counts().values().for_each(|counts| total.add(counts));
+        total
     }
 
     /// The counter that the input keeps. It is all that moves during the first pass over a text file.
@@ -83,12 +101,25 @@ impl Progress {
         self.rows_out.fetch_add(rows as u64, Ordering::Relaxed);
     }
 
-    /// Shows a handler's logs at `warn` and above.
-    pub(super) fn warn(&self, logs: &[Log]) {
-        for log in logs.iter().filter(|log| log.level >= Level::Warn) {
+    /// Takes the counts of a substream's reply, and shows its logs at `warn` and above.
+    pub(super) fn hear(&self, substream: usize, reply: &Reply) {
+        self.counts().extend(reply.counts.as_deref().map(|counts| (substream, counts.clone())));
+        for log in reply.logs.iter().filter(|log| log.level >= Level::Warn) {
             let level = if log.level == Level::Warn { "warning" } else { "error" };
             let _ = self.bar.suspend(|| writeln!(io::stderr(), "{level}: {}", printable(&log.message)));
         }
+    }
+
+    /// Says so if any row failed, was retried or was reused.
+    pub(super) fn sum_up(&self) {
+        self.clear();
+        if let Some(counts) = Some(self.total()).filter(RowCounts::is_notable) {
+            let _ = write!(io::stderr(), "{}", summary::full(&counts));
+        }
+    }
+
+    pub(super) fn note(&self, text: &str) {
+        let _ = self.bar.suspend(|| writeln!(io::stderr(), "note: {}", printable(text)));
     }
 
     /// Takes the bar away for good.

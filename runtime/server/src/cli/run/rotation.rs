@@ -15,9 +15,10 @@ use futures::{Stream, TryStreamExt};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use super::columns::{Beside, Picked};
-use super::output::Output;
+use super::columns::Picked;
 use super::progress::Progress;
+use super::rejects::Rejects;
+use super::sink::Sink;
 use crate::cli::remote::from_server;
 
 /// How many batches each substream may be dealt before their answers are read.
@@ -41,6 +42,7 @@ pub(super) fn deal(
     bytes_read: Arc<AtomicU64>,
     picked: Picked,
     keep: bool,
+    rejects: Option<Arc<Rejects>>,
     mailboxes: Vec<mpsc::Sender<Input>>,
 ) -> mpsc::Receiver<Message> {
     let (collector, messages) = mpsc::channel(mailboxes.len() * BATCHES_AHEAD);
@@ -48,7 +50,8 @@ pub(super) fn deal(
         // Without --keep, a column that the function does not get is not even read.
         let wanted = if keep { (0..source.schema.fields().len()).collect() } else { picked.indices.clone() };
         let (mut order, gone) = ((0..mailboxes.len()).cycle(), "the run has ended");
-        let read = source.read(&wanted, &mut |batch| {
+        let mut set_aside = move |lines: &[_]| rejects.iter().try_for_each(|rejects| rejects.write(lines));
+        let read = source.read_setting_aside(&wanted, &mut set_aside, &mut |batch| {
             let input = picked.of(&batch, keep)?;
             let (rows, bytes_read) = (batch.num_rows(), bytes_read.load(Ordering::Relaxed));
             // The collector is told first, so that it looks at a substream that has failed, and learns why.
@@ -56,6 +59,7 @@ pub(super) fn deal(
             collector.blocking_send(Ok(Some(dealt))).ok().context(gone)?;
             mailboxes[order.next().unwrap_or(0)].blocking_send(Input::Batch(input)).ok().context(gone)
         });
+        drop(set_aside);
         if let Err(error) = read {
             return collector.blocking_send(Err(error)).ok();
         }
@@ -69,8 +73,7 @@ pub(super) fn deal(
 pub(super) async fn collect(
     mut dealt: mpsc::Receiver<Message>,
     mut substreams: Vec<ReplyStream>,
-    beside: Option<&Beside>,
-    output: &Output,
+    sink: &mut Sink,
     progress: &Progress,
 ) -> anyhow::Result<()> {
     let count = substreams.len();
@@ -89,36 +92,37 @@ pub(super) async fn collect(
                 .map_err(from_server)?
                 .context("a substream ended early")?;
             ensure!(page.sequence == sequence, "substream {id} answered out of order");
-            progress.warn(&page.logs);
+            progress.hear(id, &page);
             more = page.more;
-            rows_out += page.batch.num_rows();
-            // One batch of a slow function can be the whole run, so its pages count as row for row.
-            let share = if more { (rows_out as f64 / rows.max(1) as f64).min(1.0) } else { 1.0 };
+            rows_out += page.batch.num_rows() as u64;
+            // One batch of a slow function can be the whole run. Without counts, its pages count as row for row.
+            let done = page
+                .counts
+                .as_ref()
+                .map_or(rows_out, |counts| counts.answered.saturating_sub(rows_so_far[id]));
+            let share = if more { (done as f64 / rows.max(1) as f64).min(1.0) } else { 1.0 };
             progress
                 .reach(bytes_answered + (bytes_read.saturating_sub(bytes_answered) as f64 * share) as u64);
-            let batch = match beside.zip(kept.as_ref()) {
-                Some((beside, input)) => beside.join(input, rows_so_far[id], &page.batch)?,
-                None => page.batch,
-            };
-            output.write(batch).await?;
+            sink.write(page.batch, kept.as_ref().map(|input| (input, rows_so_far[id]))).await?;
         }
         rows_so_far[id] += rows as u64;
         (number, bytes_answered) = (number + 1, bytes_read);
     }
-    for pages in substreams {
-        drain(pages.replies, output, progress).await?;
+    for (id, pages) in substreams.into_iter().enumerate() {
+        drain(id, pages.replies, sink, progress).await?;
     }
     Ok(())
 }
 
 pub(super) async fn drain(
+    substream: usize,
     mut pages: impl Stream<Item = Result<Reply>> + Unpin,
-    output: &Output,
+    sink: &mut Sink,
     progress: &Progress,
 ) -> anyhow::Result<()> {
     while let Some(page) = pages.try_next().await.map_err(from_server)? {
-        progress.warn(&page.logs);
-        output.write(page.batch).await?;
+        progress.hear(substream, &page);
+        sink.write(page.batch, None).await?;
     }
     Ok(())
 }

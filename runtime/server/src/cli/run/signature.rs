@@ -3,7 +3,9 @@
 use anabranch_core::Kind;
 use anabranch_core::front_end::suggestion;
 use anabranch_flight::{FunctionInfo, ParamInfo};
+use anabranch_values::places;
 use anyhow::{Context, anyhow};
+use arrow::datatypes::Schema;
 
 use crate::cli::terminal::printable;
 
@@ -28,6 +30,16 @@ impl Signature {
         let all = self.overloads.iter().flat_map(|overload| overload.params.iter().chain(&overload.settings));
         all.filter(move |parameter| parameter.name == name)
     }
+}
+
+pub(super) fn find_all(schema: &Schema, wanted: &[String]) -> anyhow::Result<Vec<usize>> {
+    let names = || schema.fields().iter().map(|field| field.name().as_str());
+    let places = places(schema);
+    let find = |name: &String| {
+        let place = places.get(&**name).ok_or_else(|| unknown("column", name, names()))?;
+        place.with_context(|| format!("more than one column is named {name:?}"))
+    };
+    wanted.iter().map(find).collect()
 }
 
 /// The error for a name that is none of `known`. It suggests the nearest, or else lists them.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_core::front_end::{Caller, Opened, ReplyStream, start_each};
-use anabranch_core::{Call, Function, Input, Limits, Result, Runtime};
+use anabranch_core::{Call, Input, Limits, Result, Runtime, RuntimeBuilder};
 use anabranch_flight::FunctionInfo;
 use arrow::datatypes::SchemaRef;
 use futures::future::OptionFuture;
@@ -30,8 +30,8 @@ pub(super) struct Target {
 impl Target {
     pub(super) async fn start(
         remote: &Remote,
-        functions: Vec<Function>,
-        memory_budget: usize,
+        builder: RuntimeBuilder,
+        mut limits: Limits,
     ) -> anyhow::Result<Self> {
         if remote.is_named() {
             let client = remote.connect().await?;
@@ -39,11 +39,9 @@ impl Target {
             return Ok(Self { functions, caller: Box::new(client), runtime: None, execution: None });
         }
         // A pager or a quiet pipe may take as long as it likes, and the user has Ctrl-C.
-        let mut limits = Limits::default();
         (limits.stall_timeout, limits.input_timeout, limits.call_deadline) =
             (NO_TIMEOUT, NO_TIMEOUT, NO_TIMEOUT);
-        limits.memory_budget = memory_budget;
-        let runtime = Runtime::builder().functions(functions).limits(limits).build()?;
+        let runtime = builder.limits(limits).build()?;
         let functions = runtime.functions().map(Into::into).collect();
         Ok(Self { functions, caller: Box::new(runtime.clone()), runtime: Some(runtime), execution: None })
     }

@@ -29,6 +29,9 @@ impl Metrics {
         describe_counter!("anabranch_rows_total", "Rows into and out of functions.");
         describe_counter!("anabranch_bytes_total", "Bytes of Arrow data into and out of functions.");
         describe_counter!("anabranch_restarts_total", "Restarts from a snapshot.");
+        describe_counter!("anabranch_retries_total", "Calls and requests that were made again for rows.");
+        describe_counter!("anabranch_failed_rows_total", "Rows that failed without failing their call.");
+        describe_counter!("anabranch_reused_rows_total", "Rows that got their answer from a job.");
         describe_counter!("anabranch_failures_total", "Substreams that failed.");
         describe_histogram!("anabranch_call_seconds", "How long handler calls took.");
         describe_histogram!(
@@ -53,10 +56,7 @@ impl Metrics {
         stored: Option<u64>,
     ) -> String {
         let activity = runtime.activity();
-        let file_bytes = match store {
-            StoreLocation::Memory | StoreLocation::Url(_) => 0,
-            StoreLocation::File(path) => bytes_on_disk(path),
-        };
+        let file_bytes = store.path().map_or(0, |path| bytes_on_disk(path));
         let set = |name: &'static str, help: &'static str, value: f64| {
             describe_gauge!(name, help);
             gauge!(name).set(value);

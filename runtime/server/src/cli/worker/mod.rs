@@ -54,7 +54,7 @@ pub(super) struct Lifetime {
 /// Nobody can come back to a socket's execution, and the log may land in the user's terminal.
 pub(super) fn with_defaults(flag: Arg) -> Arg {
     match flag.get_id().as_str() {
-        "store" => flag.default_value("memory").help("Where executions are kept: `memory`, or a SQLite file"),
+        "store" => flag.default_value("memory").help("Where executions and jobs are kept: a SQLite file, or `memory`, which leaves jobs to the default file"),
         "log" => flag.default_value("warn,anabranch_python::print=info"),
         _ => flag,
     }
@@ -64,7 +64,7 @@ impl Worker {
     pub(super) fn run(self, cli: Cli) -> anyhow::Result<()> {
         match &self.unix {
             Some(path) => {
-                let mut own_files = self.settings.own_files(&cli.name)?;
+                let mut own_files = self.settings.own_files(&cli.name);
                 own_files.extend(self.config.config.clone());
                 let serving = self.serve(path, cli.granted(&self.settings.access, own_files)?);
                 block_on_threads(None, self.settings.limits().memory_budget, serving)

@@ -39,7 +39,7 @@ impl Target {
 impl Destination {
     pub(in crate::cli::run) async fn open(options: &OutputOptions) -> anyhow::Result<Self> {
         options.check_name()?;
-        let file = open(path(options)).await.with_context(|| cannot_write(options))?;
+        let file = open(options.path()).await.with_context(|| cannot_write(options))?;
         let stream = if let Target::Stream(stream) = &file { Some(stream) } else { None };
         let is_terminal = stream.is_some_and(File::is_terminal);
         let format = options.format(is_terminal);
@@ -68,12 +68,8 @@ impl Destination {
     }
 }
 
-fn path(options: &OutputOptions) -> Option<&Path> {
-    options.output.as_deref().filter(|path| *path != Path::new("-"))
-}
-
 fn cannot_write(options: &OutputOptions) -> String {
-    format!("cannot write to {}", without_secrets(path(options).unwrap_or(Path::new("stdout"))))
+    format!("cannot write to {}", without_secrets(options.path().unwrap_or(Path::new("stdout"))))
 }
 
 async fn open(path: Option<&Path>) -> anyhow::Result<Target> {

@@ -52,6 +52,18 @@ enum Format {
 }
 
 impl OutputOptions {
+    /// Unless it is stdout.
+    pub(super) fn path(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|path| *path != Path::new("-"))
+    }
+
+    /// For a second file, whose name says its format.
+    pub(super) fn for_another(&self, path: &Path) -> Self {
+        let other = Self { output: Some(path.to_owned()), format: None, ..self.clone() };
+        let is_delimited = matches!(other.format(false), Format::Csv | Format::Tsv);
+        Self { spreadsheet_safe: self.spreadsheet_safe && is_delimited, ..other }
+    }
+
     fn extension(&self) -> Option<String> {
         Some(self.output.as_deref().and_then(Path::extension)?.to_str()?.to_ascii_lowercase())
     }

@@ -1,0 +1,98 @@
+//! What a binding has beside the rest when each row gets an answer of its own: under a job, or with row errors.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use parking_lot::Mutex;
+
+use super::checks::{Shape, nullable};
+use crate::call::Request;
+use crate::job::{Keys, PageReader};
+use crate::{Error, Function, OnError, Result};
+
+const ERROR: &str = "error";
+
+/// Enough rows for an async handler to overlap, and few enough to pay for again.
+const LEAST_ROWS: usize = 32;
+const MOST_ROWS: usize = 8192;
+/// A call that takes this long has made up for its overhead.
+const LONG_ENOUGH: Duration = Duration::from_millis(10);
+
+pub(crate) struct ByRow {
+    /// The handler's output, whole. The caller's filters and columns apply only after it is recorded.
+    pub(crate) whole: Shape,
+    /// Only a job has them.
+    pub(crate) keys: Option<Keys>,
+    /// Whether the runtime adds the column `error`.
+    pub(crate) adds_error: bool,
+    /// How much work has failed since a row last succeeded, in calls.
+    pub(crate) failed_calls: AtomicU32,
+    /// The rows in a call, unless that follows from how long calls take.
+    fixed_rows: Option<usize>,
+    /// The rows in the next call, and how long the quickest one took.
+    pace: Mutex<(usize, Duration)>,
+}
+
+impl ByRow {
+    /// With it comes the schema that the caller's filters and columns are of.
+    pub(super) fn new(
+        function: &Function,
+        request: &Request,
+        bound: SchemaRef,
+        keys: Option<Keys>,
+    ) -> Result<(Self, SchemaRef)> {
+        PageReader::new(&bound).finish().map_err(|error| {
+            Error::invalid(format!("its output cannot be taken row by row: {}", error.message()))
+        })?;
+        let adds_error = request.on_error == OnError::Column && !function.has_error_column;
+        let mut shown = if request.on_error == OnError::Fail { bound.clone() } else { nullable(&bound) };
+        if adds_error {
+            if bound.column_with_name(ERROR).is_some() {
+                return Err(Error::invalid(
+                    "on_error = column needs the name `error`, which the output has already",
+                ));
+            }
+            let fields =
+                shown.fields().iter().cloned().chain([Arc::new(Field::new(ERROR, DataType::Utf8, true))]);
+            shown = Arc::new(Schema::new_with_metadata(Vec::from_iter(fields), shown.metadata().clone()));
+        }
+        // Only one row at a time finds a bad one without repeating a call, or has a cursor of its own to record.
+        let fixed_rows = match function.input_rows_per_call() {
+            _ if request.on_error != OnError::Fail && !function.restarts => Some(1),
+            None if keys.is_some() && function.has_resume() && !function.has_remote_state => Some(1),
+            declared => declared,
+        };
+        let (whole, pace) =
+            (Shape::new(function, &Request::default(), bound)?, Mutex::new((LEAST_ROWS, Duration::MAX)));
+        Ok((Self { whole, keys, adds_error, failed_calls: 0.into(), fixed_rows, pace }, shown))
+    }
+
+    pub(crate) fn rows_per_call(&self) -> usize {
+        self.fixed_rows.unwrap_or_else(|| self.pace.lock().0)
+    }
+
+    /// Keeps calls short, since one that is cut off is paid for again. More rows go into a call for as long as they
+    /// add little to its time.
+    pub(crate) fn note_call(&self, rows: usize, took: Duration) {
+        let (next_rows, quickest) = &mut *self.pace.lock();
+        if rows >= LEAST_ROWS {
+            *quickest = took.min(*quickest);
+            let is_short = took < LONG_ENOUGH.max(*quickest * 3 / 2);
+            *next_rows =
+                if is_short { (2 * rows).max(*next_rows) } else { rows / 2 }.clamp(LEAST_ROWS, MOST_ROWS);
+        }
+    }
+}
+
+pub(super) fn check_error_column(function: &Function, bound: &Schema) -> Result<()> {
+    let last =
+        bound.fields().last().filter(|last| last.name() == ERROR && *last.data_type() == DataType::Utf8);
+    match last.is_none() && function.has_error_column {
+        true => Err(Error::invalid_output(
+            "it declares an error column, so its last must be `error`, of type Utf8",
+        )),
+        false => Ok(()),
+    }
+}
