@@ -9,7 +9,7 @@ use crate::measure::Measure::{
 };
 use crate::measure::{Case, Side, Work};
 use crate::server::Server;
-use crate::{embedded, flight, http, in_filter, tcp};
+use crate::{embedded, flight, http, in_filter, jobs, tcp};
 
 const SUBSTREAMS: [usize; 4] = [1, 8, 64, 1024];
 
@@ -32,7 +32,8 @@ pub fn all() -> Vec<Case> {
     cases.extend(durability());
     cases.extend(in_process());
     cases.extend(growth());
-    cases.push(http_fetch());
+    cases.extend(http_fetch());
+    cases.push(replay());
     cases
 }
 
@@ -200,14 +201,31 @@ fn ten_times(
     case(format!("Ten times the {what}"), load, measures, large, small)
 }
 
-fn http_fetch() -> Case {
-    case(
-        "http_fetch, 1,000 rows, 5% failing",
-        Load { rows: 1, ..Load::new(1, 1000) },
-        &[Time],
-        ours(|load| http::fetch(http::one_in_twenty_failing, load)),
-        Side::new("no failures", |load| http::fetch(http::never_failing, load)),
-    )
+fn http_fetch() -> [Case; 2] {
+    let side = |name, statuses, is_job| Side::new(name, move |load| http::fetch(statuses, is_job, load));
+    let load = Load { rows: 1, ..Load::new(1, 1000) };
+    [
+        (
+            "5% failing",
+            side("Anabranch", http::one_in_twenty_failing as http::Statuses, false),
+            "no failures",
+        ),
+        ("recorded in a job", side("Anabranch", http::never_failing, true), "no job"),
+    ]
+    .map(|(name, ours, baseline)| {
+        case(
+            format!("http_fetch, 1,000 rows, {name}"),
+            load,
+            &[Time],
+            ours,
+            side(baseline, http::never_failing, false),
+        )
+    })
+}
+
+fn replay() -> Case {
+    let (first, again) = (Side::new("its first run", jobs::record), ours(jobs::replay));
+    case("A job of 131,072 small rows, run again", Load::new(1, 64), &[Time], again, first)
 }
 
 fn count(number: usize, noun: &str) -> String {

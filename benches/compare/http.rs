@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anabranch::functions::{self, Access};
-use anabranch::{Call, Input, Runtime};
+use anabranch::{Call, Input, Runtime, SqliteStore};
 use anyhow::ensure;
 use arrow::array::{AsArray, RecordBatch, StringArray};
 use axum::Router;
@@ -35,7 +35,8 @@ pub fn one_in_twenty_failing(request: usize) -> StatusCode {
 }
 
 /// Enriches a row for each of the load's batches. Every row must get its own body, in order.
-pub fn fetch(statuses: Statuses, load: Load) -> anyhow::Result<Work> {
+/// With `is_job`, each round records a new job.
+pub fn fetch(statuses: Statuses, is_job: bool, load: Load) -> anyhow::Result<Work> {
     let threads = tokio::runtime::Runtime::new()?;
     let listener = threads.block_on(TcpListener::bind("127.0.0.1:0"))?;
     let host = listener.local_addr()?.to_string();
@@ -43,15 +44,21 @@ pub fn fetch(statuses: Statuses, load: Load) -> anyhow::Result<Work> {
     serving.spawn_on(async move { axum::serve(listener, api(statuses)).await }, threads.handle());
 
     let functions = functions::http(&Access::default().with_host(&host)?);
-    let runtime = threads.block_on(async { Runtime::builder().functions(functions).build() })?;
+    let home = tempfile::tempdir()?;
+    let builder =
+        Runtime::builder().functions(functions).store(SqliteStore::open(home.path().join("jobs.db"))?);
+    let (runtime, mut round) = (threads.block_on(async { builder.build() })?, 0);
     let paths: Vec<_> = (0..load.batches()).map(|row| format!("/users/{row}")).collect();
     let urls = StringArray::from_iter_values(paths.iter().map(|path| format!("http://{host}{path}")));
     let batch = RecordBatch::try_from_iter([("url", Arc::new(urls) as _)])?;
     Ok(Box::new(move || {
         ensure!(serving.try_join_next().is_none(), "the mock API has stopped");
+        round += 1;
+        let job = is_job.then(|| format!("{} {round}", home.path().display()));
+        let call = job.into_iter().fold(Call::new("http_fetch"), Call::job);
         let inputs = stream::iter([Ok(Input::Batch(batch.clone())), Ok(Input::End)]);
         let result: Vec<_> = threads.block_on(async {
-            let replies = runtime.exchange(Call::new("http_fetch"), batch.schema(), inputs).await?;
+            let replies = runtime.exchange(call, batch.schema(), inputs).await?;
             replies.into_rows().try_collect().await
         })?;
         let column = |name| result.iter().flat_map(move |batch| batch[name].as_string::<i32>());

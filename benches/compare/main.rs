@@ -9,6 +9,7 @@ mod flight;
 mod handlers;
 mod http;
 mod in_filter;
+mod jobs;
 mod load;
 mod measure;
 mod report;

@@ -1,6 +1,7 @@
 //! The fuzz targets. Each module has a `run`, which takes any bytes, and `seeds`, which are valid ones.
 
 pub mod airport;
+pub mod answers;
 pub mod cursors;
 pub mod files;
 pub mod filters;

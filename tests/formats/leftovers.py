@@ -260,6 +260,39 @@ def settings(client):
     yield "a call with settings", [commit(id, 0, numbers(2), rows([6]))]
 
 
+def jobs(server):
+    """A row is reused only if its key is made as it was."""
+
+    def recorded(kind, batch, expect, principal=None, **options):
+        request = {"call": {"job": "é", **options}}
+        again = step("do_exchange", request, expect, inputs=[{"batch": ipc(batch)}], principal=principal)
+        recording.Player(server(kind)).play(again)
+        return again
+
+    table, whole = mixed(-3, 0, 2), {"reused": 4}
+    columns = [table.select([name]) for name in table.column_names]
+    steps = [recorded("conformance", it, whole, function="blended_any") for it in columns]
+    options = {"function": "multiply_by_setting", "settings": {"multiplier": 3}}
+    steps.append(recorded("conformance", numbers(2), rows([6]) | {"reused": 1}, **options))
+    yield "conformance", "a job's answers of each type", steps
+
+    expect = rows([*range(40), 0, 1])
+    walk = recorded("small jobs", numbers(40, 2), expect, function="explode", arguments={"page_size": 2})
+    yield "anonymous", "a job that stopped between two pages", [step("do_action", {}, action="jobs"), walk]
+
+    own = recorded("tokens", pa.record_batch({"text": ["abc"]}), {"reused": 1}, "ada", function="sha256")
+    listings = [step("do_action", {}, action="jobs", principal=name) for name in ["ada", "bo"]]
+    yield "tokens", "a principal's job", [*listings, own]
+
+    id = begun(server("conformance").connect(), [], function="quotient", on_error="null", max_errors="1").id
+    halves = [pa.record_batch({"dividend": [4, 4], "divisor": divisors}) for divisors in [[2, 0], [0, 0]]]
+    steps = [
+        commit(id, 0, halves[0], rows([2, None])),
+        commit(id, 1, halves[1], {"reason": "too_many_errors"}),
+    ]
+    yield "conformance", "a call with row errors", steps
+
+
 def leave(server, data, with_large):
     """`server` gives the server of a kind. `with_large` adds a state too large for a cursor."""
     client, vgi = server("anonymous").connect(), HttpClient(server("anonymous").listeners["vgi-http"])
@@ -269,3 +302,5 @@ def leave(server, data, with_large):
         yield {"name": name, "server": "conformance", "steps": steps}
     for name, steps in principals(server("tokens")):
         yield {"name": name, "server": "tokens", "steps": steps}
+    for kind, name, steps in jobs(server):
+        yield {"name": name, "server": kind, "steps": steps}

@@ -190,12 +190,21 @@ def beyond_the_built_ins(talk):
     talk.exchange(two, cached, call={"function": "blended_paged", "arguments": {"revalidate": True}})
 
 
+def jobs(talk):
+    call = {"function": "quotient", "job": "j", "on_error": "column", "max_errors": "50%"}
+    rows = talk.input(pa.record_batch({"dividend": [4, 4, 4], "divisor": [2, 0, 2]}))
+    talk.exchange(rows, call=call)
+    talk.ask("do_action", action="jobs", request=talk.message("ListJobs"))
+    for fails in [None, "unknown_job"]:
+        talk.ask("do_action", fails, action="delete_job", request=talk.message("JobRef", name="j"))
+
+
 def record(server, folder):
     """`server` gives the server of a kind."""
     files = descriptor_pb2.FileDescriptorSet.FromString((folder / "proto.binpb").read_bytes()).file
     for encoding, classes in {"JSON": None, "protobuf": message_factory.GetMessages(files)}.items():
-        for scene in [listing, calls, fan_out, scans, refusals, beyond_the_built_ins]:
-            kind = "conformance" if scene is beyond_the_built_ins else "anonymous"
+        for scene in [listing, calls, fan_out, scans, refusals, beyond_the_built_ins, jobs]:
+            kind = "conformance" if scene in [beyond_the_built_ins, jobs] else "anonymous"
             talk = Talk(server(kind), classes)
             scene(talk)
             yield {"name": f"{scene.__name__} in {encoding}", "server": kind, "steps": talk.steps}

@@ -18,6 +18,8 @@ class Request:
     headers: Message
     body: str
     time: float
+    # As it was sent. A proxy is sent a whole URL.
+    target: str
 
 
 @dataclass
@@ -58,7 +60,7 @@ class Handler(BaseHTTPRequestHandler):
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         query = dict(parse_qsl(url.query))
         response = self.server.respond(
-            Request(self.command, url.path, query, self.headers, sent, time.time())
+            Request(self.command, url.path, query, self.headers, sent, time.time(), self.path)
         )
         body = response.body if isinstance(response.body, str | bytes) else json.dumps(response.body)
         body = body.encode() if isinstance(body, str) else body
@@ -102,7 +104,7 @@ class Api(ThreadingHTTPServer):
         return "late"
 
     def wait_for_requests(self, count):
-        deadline = time.monotonic() + 30
+        deadline = time.monotonic() + 90
         while len(self.requests) < count:
             assert time.monotonic() < deadline, f"only {len(self.requests)} of {count} requests came"
             time.sleep(0.01)

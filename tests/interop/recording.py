@@ -29,9 +29,10 @@ def copy_data(folder, home):
 
 
 def start(start_vgi, kind, folder, home, store):
-    """A server of the kind `anonymous`, `tokens` or `conformance`."""
+    """A server of the kind `anonymous`, `tokens`, `conformance` or `small jobs`."""
     flags = ["--execution-lease", FOREVER, "--cursor-lifetime", FOREVER, "--log", "error"]
-    flags += ["--cursor-key-file", folder / "cursor-key.txt"]
+    flags += ["--job-retention", FOREVER, "--cursor-key-file", folder / "cursor-key.txt"]
+    flags += ["--max-job-bytes=200"] * (kind == "small jobs")
     if kind == "conformance":
         return start_vgi(*flags, store=store, binary="conformance-worker")
     if kind == "tokens":
@@ -115,10 +116,13 @@ class Player:
     def output(self, reader):
         chunks = list(reader)
         table = pa.Table.from_batches([chunk.data for chunk in chunks], reader.schema)
-        return contents(table) | {"replies": [kept(chunk.app_metadata, "Reply") for chunk in chunks]}
+        replies = [kept(chunk.app_metadata, "Reply") for chunk in chunks]
+        counts = replies[-1].get("json", {}).get("counts") if replies else None
+        return contents(table) | {"replies": replies} | ({"reused": counts["reused"]} if counts else {})
 
     def do_action(self, step):
-        type = {"open": "Opened", "status": "Status", "release": "Released"}[step["action"]]
+        types = {"open": "Opened", "status": "Status", "jobs": "Jobs"}
+        type = types.get(step["action"], "Released")
         results = self.client.do_action((step["action"], self.wire(step["request"])), self.options)
         return {"results": [kept(result.body, type) for result in results]}
 

@@ -5,13 +5,17 @@ import gzip
 import json
 import math
 import re
+import signal
 import subprocess
+import time
 from functools import cache
+from itertools import count
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 import recording
+from conftest import BINARY
 from google.protobuf import descriptor_pb2, json_format, message_factory
 from protocol import Execution
 
@@ -67,6 +71,8 @@ def decoded(value, folder):
 def is_kept(name, old, new):
     if name in PROSE:
         return bool(new or not old)
+    if name == "idle_seconds":
+        return new >= 0
     # A quantile's last digit depends on the platform's `exp`.
     return math.isclose(old, new, rel_tol=1e-14) if isinstance(old, float) else old == new
 
@@ -123,10 +129,33 @@ def test_the_format_that_this_build_writes_is_pinned():
     assert {int(folder.name) for folder in FOLDERS} == set(range(1, version + 1))
 
 
+def start_together_and_kill(store):
+    """Kills replicas ever later in their start, where they migrate the store, until some get through it."""
+    command = [
+        BINARY,
+        "serve",
+        "--flight=127.0.0.1:0",
+        "--store",
+        store,
+        "--execution-lease",
+        recording.FOREVER,
+    ]
+    for milliseconds in count(0, 2):
+        replicas = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
+        time.sleep(milliseconds / 1000)
+        for replica in replicas:
+            replica.kill()
+        said = [replica.communicate()[0] for replica in replicas]
+        assert [replica.returncode for replica in replicas] == [-signal.SIGKILL] * 3
+        if all(text.endswith("ready\n") for text in said):
+            return
+
+
 @each_version
 def test_the_work_in_a_sqlite_store_goes_on(folder, replay, tmp_path):
     store = tmp_path / "state.db"
     store.write_bytes(gzip.decompress((folder / "store.sqlite.gz").read_bytes()))
+    start_together_and_kill(store)
     replay("sqlite.json", store)
 
 
@@ -134,6 +163,7 @@ def test_the_work_in_a_sqlite_store_goes_on(folder, replay, tmp_path):
 def test_the_work_in_a_postgres_store_goes_on(folder, replay, postgres):
     psql = ["psql", "--no-psqlrc", "--quiet", "--set", "ON_ERROR_STOP=1", "--file", folder / "postgres.sql"]
     subprocess.run([*psql, postgres], check=True)
+    start_together_and_kill(postgres)
     replay("postgres.json", postgres)
 
 

@@ -1,4 +1,4 @@
-//! Short runs of the fault harness: it passes the real store, and fails one that breaks the commit rule.
+//! Short runs of the fault harness: it passes the real store, and fails one that breaks its contract.
 
 use std::process::Command;
 
@@ -18,12 +18,14 @@ fn results_are_exact_under_every_fault() {
     let (passed, report) = harness("--seed 1 --executions 200 --kills 5");
     assert!(passed, "{report}");
     assert_eq!(count(&report, "checked: executions"), 200, "{report}");
+    assert_eq!(count(&report, "checked: jobs"), 40, "{report}");
     assert_eq!(count(&report, "fault: kill -9"), 5, "{report}");
     for fault in [
         "connection cut",
         "disk full",
         "panic in finalize",
         "panic in process",
+        "panic under a job",
         "partition run again",
         "partition run twice at once",
         "store error after the operation",
@@ -74,11 +76,12 @@ fn replicas_on_postgres_are_exact_through_promotions_of_a_synchronous_standby() 
 }
 
 #[test]
-fn a_broken_commit_rule_is_noticed() {
+fn a_store_that_breaks_its_contract_is_noticed() {
     for (sabotage, violation) in [
         ("drop-commits", "lost commit"),
         ("commit-early", "wrong result"),
         ("keep-first-commit", "wrong attempt"),
+        ("drop-answers", "paid twice"),
     ] {
         let (passed, report) = harness(&format!("--seed 3 --executions 40 --kills 0 --sabotage {sabotage}"));
         assert!(!passed && report.contains(violation), "{sabotage}:\n{report}");

@@ -164,7 +164,7 @@ impl Pause {
         streak.until = streak.until.max(now + wait.min(LONGEST_CLOSURE));
         let (waited, most) = (now - streak.since, self.max_wait.as_secs_f64());
         if waited.saturating_add(wait) > self.max_wait {
-            let all = waited.saturating_add(wait).as_secs_f64().ceil();
+            let all = waited.saturating_add(wait).as_secs_f64().round();
             streak.closure = Some(format!(
                 "not sent: the host's rate limit lasts {all} s, which is past http_max_wait = {most} s"
             ));

@@ -19,6 +19,7 @@ ATTRIBUTE = "__anabranch__"
 
 # One call for a chunk of DuckDB's, and enough of them in a large batch to keep every worker busy.
 _ROWS_PER_CALL = 2048
+_CONCURRENCY = 32
 
 
 class Options(TypedDict, total=False):
@@ -84,9 +85,19 @@ class Declaration:
         return hasattr(self.target, "setup") if self.is_stateful else isinstance(self.target, type)
 
     @property
+    def rows_at_once(self) -> int | None:
+        """How many rows it works on at once, if it works row by row."""
+        if self.kind not in ("scalar", "row_transform") or self.takes_arrays:
+            return None
+        return self.concurrency if self.methods["__call__"].is_async else 1
+
+    @property
+    def concurrency(self) -> int:
+        return self.options.get("concurrency", _CONCURRENCY)
+
+    @property
     def rows_per_call(self) -> int | None:
-        is_row_by_row = self.kind in ("scalar", "row_transform") and not self.takes_arrays
-        return self.options.get("input_rows_per_call", _ROWS_PER_CALL if is_row_by_row else None)
+        return self.options.get("input_rows_per_call", self.rows_at_once and _ROWS_PER_CALL)
 
     @property
     def description(self) -> str:

@@ -16,7 +16,6 @@ from .binding import Binding
 from .cursor import PAGE_ROWS, Cursor
 from .failures import pickled, unpickled
 
-_CONCURRENCY = 32
 # The rows that are awaited together, as a multiple of the concurrency. The slowest of them holds up the next.
 _WINDOW = 8
 
@@ -100,7 +99,7 @@ def _scalar(binding: Binding, batch: Any) -> Any:
 
         placed = list(enumerate(binding.rows(batch)))
         return codec.write(
-            gathered(lambda it: failed.awaited(it[0], call(it[1])), placed, _concurrency(binding))
+            gathered(lambda it: failed.awaited(it[0], call(it[1])), placed, binding.declaration.concurrency)
         )
     is_plain = batch.num_columns == 1 and not codec.is_mutable
 
@@ -157,7 +156,7 @@ def _answers(binding: Binding, source: Any, first_row: int) -> Iterator[Iterable
             yield () if row is None else binding.failed_rows.items(place, items, row)
     else:
         rows = list(enumerate(binding.rows(source.slice(first_row)), first_row))
-        window = _WINDOW * _concurrency(binding)
+        window = _WINDOW * binding.declaration.concurrency
         for start in range(0, len(rows), window):
             yield from _awaited_together(binding, rows[start : start + window])
 
@@ -189,14 +188,10 @@ def _awaited_together(binding: Binding, rows: list[tuple[int, Any]]) -> Iterator
         return failed.items(place, lambda: begun)
 
     try:
-        yield from gathered(watched, rows, _concurrency(binding))
+        yield from gathered(watched, rows, binding.declaration.concurrency)
     finally:
         for generator in unfinished:
             awaited(generator.aclose())
-
-
-def _concurrency(binding: Binding) -> int:
-    return binding.declaration.options.get("concurrency", _CONCURRENCY)
 
 
 def update(binding: Binding, parts: list[list[bytes]], batch: Any) -> list[bytes | None]:

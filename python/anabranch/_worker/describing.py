@@ -47,7 +47,10 @@ def describe(declarations: Sequence[Declaration]) -> Message:
                 for name, option in each.options.items()
                 if name not in ("returns", "concurrency")
             },
-            **{name: getattr(each, name) for name in ["name", "kind", "description", "has_set_up"]},
+            **{
+                name: getattr(each, name)
+                for name in ["name", "kind", "description", "has_set_up", "rows_at_once"]
+            },
             "input_rows_per_call": each.rows_per_call,
             "parameters": [parameter(one) for one in each.parameters if not one.secret_type],
             "secrets": [

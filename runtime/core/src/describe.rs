@@ -24,6 +24,7 @@ pub struct Description {
 
 /// The first answer to a caller that holds its secrets back until they are asked for.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "it is returned once for each bind, and never kept")]
 pub enum Negotiation {
     /// The call needs no more than it has.
     Bound(Description),

@@ -18,9 +18,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anabranch_filter::{Filter, History};
-use arrow::datatypes::Schema;
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
 
 pub use crate::actor::Mailbox;
+use crate::batch::assemble;
 pub use crate::call::{Columns, Request};
 pub use crate::caller::{Caller, Opened, ReplyStream, fan_out, merge, scan, start_each};
 pub use crate::describe::{Negotiation, negotiate};
@@ -59,11 +61,16 @@ pub fn with_progress(call: Call) -> Call {
     call.edit(|request| request.progress = true)
 }
 
-/// Reads bytes as a job's answer of this schema, and writes it again, for the fuzzer.
-pub fn rewrite_answer(bytes: &[u8], schema: &Schema) -> Result<Vec<u8>> {
+/// What a job records for a row whose answer is these rows. It is here for the fuzzer.
+pub fn write_answer(rows: &RecordBatch) -> Vec<u8> {
+    Page::new(None, rows.columns(), rows.num_rows()).0.into()
+}
+
+/// The reverse of [`write_answer`].
+pub fn read_answer(bytes: &[u8], schema: &SchemaRef) -> Result<RecordBatch> {
     let mut reader = PageReader::new(schema);
     let rows = reader.read(&Page(bytes.to_vec().into()))?;
-    Ok(Page::new(None, &reader.finish()?, rows).0.into())
+    Ok(assemble(schema, reader.finish()?, rows)?)
 }
 
 /// Whether a call whose output has this schema would accept the filter.

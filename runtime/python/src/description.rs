@@ -1,5 +1,6 @@
 //! What a worker says of each of its functions, and the [`Function`] that this declares.
 
+use std::num::NonZero;
 use std::time::Duration;
 
 use anabranch_core::{
@@ -33,6 +34,7 @@ pub(crate) struct Description {
     takes_nulls: bool,
     pub(crate) max_workers: Option<usize>,
     input_rows_per_call: Option<usize>,
+    rows_at_once: Option<NonZero<u32>>,
     deadline: Option<f64>,
     state_version: Option<u32>,
     volatile: Option<bool>,
@@ -112,6 +114,7 @@ impl Description {
         let mut declaration = Declaration::new(self.kind, params.collect::<Result<Vec<_>>>()?);
         declaration.return_type = data_type(row, self.returns)?;
         (declaration.has_resume, declaration.has_finalize) = (self.has_resume, self.has_finalize);
+        declaration.rows_at_once = self.rows_at_once;
         let mut function = Function::dynamic(&self.name, declaration, handler)
             .with_description(&self.description)
             .with_state_version(self.state_version.unwrap_or(0));

@@ -14,10 +14,12 @@ const SETTINGS: [(&str, &str); 3] = [
     (MAX_ERRORS, "How many rows may fail before the query does, such as 100 or '5%'."),
 ];
 
-/// Those that DuckDB is to send with a call of this function, beside its own.
+/// Those that DuckDB is to send with a call of this function, beside its own. It refuses a call while one
+/// has no value, so each has a default.
 pub(crate) fn of(function: &Function) -> impl Iterator<Item = Param> + use<> {
-    let settings =
-        SETTINGS.map(|(name, doc)| Param::constant(name, Some(DataType::Utf8), true).with_doc(doc).setting());
+    let settings = SETTINGS.map(|(name, doc)| {
+        Param::constant(name, Some(DataType::Utf8), false).with_default("").with_doc(doc).setting()
+    });
     function.kind().has_independent_rows().then_some(settings).into_iter().flatten()
 }
 

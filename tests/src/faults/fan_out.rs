@@ -6,39 +6,32 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use anabranch::flight::{Client, Execution, Reply};
-use anabranch::{Call, Error, ErrorKind, ExecutionId, Input};
-use anyhow::{Result, bail, ensure};
+use anabranch::{Call, Error, ExecutionId, Input};
+use anyhow::{Result, ensure};
 use fastrand::Rng;
 use futures::future::{try_join, try_join_all};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::sleep;
 
 use crate::Options;
+use crate::job::Job;
 use crate::ledger::Ledger;
 use crate::rows::{self, SCHEMA, Shape, Source};
 use crate::server::{AGGREGATE, BUFFERING, KEYED, TABLE_IN_OUT};
+use crate::sky::{Sky, retry};
 use crate::tally::Tally;
 
-/// How often a step is tried during a storm, before it is left for the calm.
-const TRIES: usize = 3;
-const TRIES_FOR_MEMORY: usize = 100;
-/// With this budget, no call may be refused for memory.
-const AMPLE_MIB: usize = 1024;
-const BACKOFF: Duration = Duration::from_millis(10);
+const EXECUTIONS_PER_JOB: u32 = 5;
 
 pub struct FanOut<'a> {
     pub number: u32,
     function: &'static str,
     shapes: Vec<Shape>,
     id: Cell<Option<ExecutionId>>,
-    /// Whether faults may be happening. Without them, no request may fail.
-    stormy: Cell<bool>,
-    is_short_of_memory: bool,
-    has_workers: bool,
     ledger: RefCell<Ledger>,
-    rng: RefCell<Rng>,
-    clients: &'a [Client],
-    tally: &'a Tally,
+    /// Some share their storm with a job.
+    job: Option<Job>,
+    sky: Sky<'a>,
 }
 
 /// How an attempt's input ends.
@@ -67,54 +60,45 @@ impl<'a> FanOut<'a> {
         };
         let shapes: Vec<_> = (0..rng.u8(1..=5)).map(|_| Shape::random(&mut rng)).collect();
         let ledger = Ledger::new(number, sources, shapes.iter().map(|shape| shape.rows)).into();
-        let (id, stormy) = (Cell::new(None), Cell::new(true));
-        let is_short_of_memory = options.memory_mib < AMPLE_MIB;
+        let job = number.is_multiple_of(EXECUTIONS_PER_JOB).then(|| Job::new(number, &mut rng));
         Self {
             number,
             function,
             shapes,
-            id,
-            stormy,
-            is_short_of_memory,
-            has_workers: options.python.is_some(),
+            id: Cell::new(None),
             ledger,
-            rng: rng.into(),
-            clients,
-            tally,
+            job,
+            sky: Sky::new(rng, options, clients, tally),
         }
     }
 
-    /// Gets as far as the faults allow.
     pub async fn during_the_storm(&self) -> Result<()> {
+        let job = try_join_all(self.job.iter().map(|job| job.during_the_storm(&self.sky)));
+        try_join(self.begin(), job).await.map(drop)
+    }
+
+    pub async fn in_the_calm(&self) -> Result<()> {
+        self.sky.when_calm(|| self.finish()).await?;
+        try_join_all(self.job.iter().map(|job| self.sky.when_calm(|| job.finish(&self.sky)))).await.map(drop)
+    }
+
+    /// Gets as far as the faults allow.
+    async fn begin(&self) -> Result<()> {
         if !retry(|| self.open()).await? {
             return Ok(());
         }
         let partitions = try_join_all(self.partitions().map(|partition| self.run_partition(partition)));
         try_join(partitions, self.finalize_too_early()).await?;
         // These keep their commits, unsealed, through the rest of the storm.
-        if self.one_in(5) {
+        if self.sky.one_in(5) {
             return Ok(());
         }
         self.check_status().await?;
-        if self.one_in(5) {
-            self.tally.count("fault: two finalizes at once");
+        if self.sky.one_in(5) {
+            self.sky.tally.count("fault: two finalizes at once");
             try_join(self.finalize(), self.finalize()).await?;
         }
         retry(|| self.finalize()).await.map(drop)
-    }
-
-    /// Only the memory that other fan-outs hold may make it take more than one try.
-    pub async fn in_the_calm(&self) -> Result<()> {
-        self.stormy.set(false);
-        for _ in 0..TRIES_FOR_MEMORY {
-            match self.finish().await {
-                Err(error) if error.downcast_ref().is_some_and(is_for_memory) => {
-                    sleep(BACKOFF * self.below(20) as u32).await
-                }
-                finished => return finished,
-            }
-        }
-        bail!("no recovery: there is never enough memory")
     }
 
     /// Does what is left, with one try for each step, and then finalizes for the first time or again.
@@ -124,18 +108,18 @@ impl<'a> FanOut<'a> {
         }
         self.check_status().await?;
         for partition in self.unacknowledged() {
-            self.tally.count("checked: partitions left for the calm");
+            self.sky.tally.count("checked: partitions left for the calm");
             self.attempt(partition, Ending::End).await?;
         }
         ensure!(self.finalize().await?, "no recovery: finalize is refused after every partition ran");
-        self.outcome(self.execution().release().await)?;
-        self.tally.count("checked: executions");
+        self.sky.outcome(self.execution().release().await)?;
+        self.sky.tally.count("checked: executions");
         Ok(())
     }
 
     async fn open(&self) -> Result<bool> {
         let call = Call::new(self.function).group_by((self.function == AGGREGATE).then_some("id"));
-        let opened = self.outcome(self.client().open(call).await)?;
+        let opened = self.sky.outcome(self.sky.client().open(call).await)?;
         self.id.set(opened.as_ref().map(Execution::id));
         Ok(opened.is_some())
     }
@@ -143,17 +127,17 @@ impl<'a> FanOut<'a> {
     async fn run_partition(&self, partition: u8) -> Result<()> {
         let run = || retry(move || self.attempt(partition, Ending::End));
         let abandon =
-            || self.attempt(partition, if self.one_in(2) { Ending::HalfClose } else { Ending::Cancel });
-        match self.below(20) {
+            || self.attempt(partition, if self.sky.one_in(2) { Ending::HalfClose } else { Ending::Cancel });
+        match self.sky.below(20) {
             0 => _ = (abandon().await?, run().await?),
             1 => _ = (run().await?, abandon().await?),
             2 => _ = try_join(run(), abandon()).await?,
             3 | 4 => {
-                self.tally.count("fault: partition run again");
+                self.sky.tally.count("fault: partition run again");
                 _ = (run().await?, run().await?);
             }
             5 | 6 => {
-                self.tally.count("fault: partition run twice at once");
+                self.sky.tally.count("fault: partition run twice at once");
                 try_join(run(), run()).await?;
             }
             _ => _ = run().await?,
@@ -166,8 +150,8 @@ impl<'a> FanOut<'a> {
         let attempt = self.ledger.borrow_mut().start(partition, ending == Ending::End);
         let mut batches = self.shapes[usize::from(partition)].batches(attempt.first);
         if ending != Ending::End {
-            self.tally.count("fault: upload abandoned");
-            batches.truncate(self.below(batches.len() + 1));
+            self.sky.tally.count("fault: upload abandoned");
+            batches.truncate(self.sky.below(batches.len() + 1));
         }
         let inputs = stream::iter(batches.clone()).map(Input::Batch);
         // An upload that is to be cancelled stays open until all of it is answered.
@@ -189,7 +173,7 @@ impl<'a> FanOut<'a> {
             Err(error) if error.reason() == "input_not_ended" && ending == Ending::HalfClose => {
                 return Ok(false);
             }
-            other => self.outcome(other)?,
+            other => self.sky.outcome(other)?,
         };
         let Some(replies) = replies.filter(|_| ending != Ending::Cancel) else { return Ok(false) };
         ensure!(ending == Ending::End, "wrong reply: an upload without `end` succeeded");
@@ -198,12 +182,12 @@ impl<'a> FanOut<'a> {
         let answered = replies.iter().flat_map(|reply| rows::ids(&reply.batch));
         ensure!(answered.eq(echoed), "wrong reply: partition {partition} was answered with other rows");
         self.ledger.borrow_mut().acknowledged(&attempt);
-        self.tally.count("checked: acknowledged commits");
+        self.sky.tally.count("checked: acknowledged commits");
         Ok(true)
     }
 
     async fn check_status(&self) -> Result<()> {
-        let Some(status) = self.outcome(self.execution().status().await)? else { return Ok(()) };
+        let Some(status) = self.sky.outcome(self.execution().status().await)? else { return Ok(()) };
         for partition in
             self.partitions().filter(|&partition| self.ledger.borrow().is_acknowledged(partition))
         {
@@ -216,9 +200,9 @@ impl<'a> FanOut<'a> {
 
     /// Sometimes races a finalize against the attempts.
     async fn finalize_too_early(&self) -> Result<()> {
-        if self.one_in(8) {
-            self.tally.count("fault: finalize that races the attempts");
-            sleep(Duration::from_millis(self.below(100) as u64)).await;
+        if self.sky.one_in(8) {
+            self.sky.tally.count("fault: finalize that races the attempts");
+            sleep(Duration::from_millis(self.sky.below(100) as u64)).await;
             self.finalize().await?;
         }
         Ok(())
@@ -241,36 +225,13 @@ impl<'a> FanOut<'a> {
                 ensure!(!all_acknowledged, "lost commit: every partition was acknowledged, but {error}");
                 false
             }
-            other => self.outcome(other)?.is_some(),
+            other => self.sky.outcome(other)?.is_some(),
         };
         self.ledger.borrow_mut().check_result(found, whole)?;
         if whole {
-            self.tally.count("checked: whole results");
+            self.sky.tally.count("checked: whole results");
         }
         Ok(whole)
-    }
-
-    /// Lets an error pass only if one of our faults explains it.
-    fn outcome<T>(&self, outcome: Result<T, Error>) -> Result<Option<T>> {
-        let error = match outcome {
-            Ok(value) => return Ok(Some(value)),
-            Err(error) => error,
-        };
-        if self.is_short_of_memory && is_for_memory(&error) {
-            self.tally.count("error: memory_exhausted");
-            return if self.stormy.get() { Ok(None) } else { Err(error.into()) };
-        }
-        ensure!(self.stormy.get(), "no recovery: the faults have stopped, but {error}");
-        let explained: &[_] =
-            if self.has_workers { &["worker_died", "deadline_exceeded"] } else { &["handler_panicked"] };
-        if error.kind() != ErrorKind::Unavailable
-            && error.reason() != "store_full"
-            && !explained.contains(&error.reason())
-        {
-            bail!("unexplained error: {error}");
-        }
-        self.tally.count(&format!("error: {}", error.reason()));
-        Ok(None)
     }
 
     fn partitions(&self) -> impl Iterator<Item = u8> + use<> {
@@ -281,35 +242,8 @@ impl<'a> FanOut<'a> {
         self.partitions().filter(|&partition| !self.ledger.borrow().is_acknowledged(partition)).collect()
     }
 
-    fn client(&self) -> &Client {
-        &self.clients[self.below(self.clients.len())]
-    }
-
     /// A handle on a random connection.
     fn execution(&self) -> Execution {
-        self.client().execution(self.id.get().expect("it was opened"))
+        self.sky.client().execution(self.id.get().expect("it was opened"))
     }
-
-    fn below(&self, limit: usize) -> usize {
-        self.rng.borrow_mut().usize(..limit)
-    }
-
-    fn one_in(&self, odds: usize) -> bool {
-        self.below(odds) == 0
-    }
-}
-
-fn is_for_memory(error: &Error) -> bool {
-    error.reason() == "memory_exhausted"
-}
-
-/// Says whether one of the tries succeeded.
-async fn retry<F: Future<Output = Result<bool>>>(step: impl Fn() -> F) -> Result<bool> {
-    for _ in 0..TRIES {
-        if step().await? {
-            return Ok(true);
-        }
-        sleep(BACKOFF).await;
-    }
-    Ok(false)
 }

@@ -1,14 +1,16 @@
-//! The fault harness: seeded fan-outs over Flight, against server processes that suffer every fault we can
+//! The fault harness: seeded fan-outs and jobs over Flight, against server processes that suffer every fault we can
 //! cause. `docs/guarantees.md` says what it checks.
 
 mod database;
 mod fan_out;
+mod job;
 mod ledger;
 mod proxy;
 mod replica;
 mod rounds;
 mod rows;
 mod server;
+mod sky;
 mod tally;
 
 use std::num::NonZeroUsize;
@@ -37,7 +39,7 @@ struct Options {
     /// Fixes the workload and the schedule of kills. Timing still varies from run to run
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// How many fan-outs to run
+    /// How many fan-outs to run. Every fifth has a job beside it
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     executions: u32,
     /// How many times to kill a server that is serving
@@ -64,7 +66,7 @@ struct Options {
     /// Runs functions in Python with this interpreter, whose workers also crash, loop for ever and are killed
     #[arg(long, value_name = "INTERPRETER")]
     python: Option<PathBuf>,
-    /// Breaks the commit rule on purpose, so that the run must fail
+    /// Breaks the store's contract on purpose, so that the run must fail
     #[arg(long)]
     sabotage: Option<Sabotage>,
 }

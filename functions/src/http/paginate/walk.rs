@@ -108,7 +108,9 @@ impl Walk {
             _ if step.is_repeat => return Ok(step),
             Style::Single => return self.check_items_were_found(args).map(|()| step),
             Style::Offset | Style::Number | Style::LastItem(_) if is_same => return Err(not_advancing(args)),
-            Style::Cursor(_) if is_same && self.pages == 2 => return Err(not_advancing(args)),
+            Style::Cursor(pointer) if is_same && self.pages == 2 && page.cursor(pointer)?.is_some() => {
+                return Err(not_advancing(args));
+            }
             _ => {}
         }
         let next = self.next_request(page, first, args)?;
@@ -284,6 +286,21 @@ fn not_advancing(args: &PaginateArgs) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cursor_of_format_2_is_read() {
+        let sizes = [1, 5, 4];
+        let course = [&[1, 1, b'7', 2, 9, 1, 30][..], &sizes, &[3; 16], &[4; 16], &[1, 0, 1]].concat();
+        let stored = [&[1, b'a', 1, b'b', 6, 0][..], &course].concat();
+        let walk: Walk = postcard::from_bytes(&stored).unwrap();
+        let Course { token, start, items, total, sizes, last_items, landmark, .. } = &walk.course;
+        assert_eq!(
+            (token.as_deref(), *start, *items, *total, *sizes),
+            (Some("7"), 2, 9, Some(30), Some((5, 4)))
+        );
+        assert_eq!((last_items[0], landmark[0], walk.pages, walk.is_confirming()), (3, 4, 3, true));
+        assert_eq!(postcard::to_stdvec(&walk).unwrap(), stored);
+    }
 
     #[test]
     fn a_cursor_of_format_1_is_read() {

@@ -18,7 +18,7 @@
 mod read;
 mod write;
 
-use anabranch_values::children;
+use anabranch_values::{children, values_of};
 use arrow::datatypes::{DataType, Field};
 
 pub(crate) use self::read::{CellReader, take_length};
@@ -27,7 +27,7 @@ pub(crate) use self::write::{CellWriter, put_bytes, put_length};
 /// A type as text that stays the same from one release of Arrow to the next, which its `Display` does not.
 pub(crate) fn spell_type(field: &Field) -> String {
     use DataType::*;
-    let plain = anabranch_values::values_of(field.data_type());
+    let plain = values_of(field.data_type());
     let name = match plain {
         List(_) | LargeList(_) | ListView(_) | LargeListView(_) => "List".to_owned(),
         FixedSizeList(_, length) => format!("List{length}"),
@@ -42,6 +42,12 @@ pub(crate) fn spell_type(field: &Field) -> String {
     };
     let children = Vec::from_iter(children(plain).into_iter().map(|child| spell_type(child)));
     format!("{}{name}[{}]", field.extension_type_name().unwrap_or_default(), children.join(","))
+}
+
+/// Whether it has a dictionary whose order has a meaning, which cells do not keep.
+pub(crate) fn has_ordered_dictionary(field: &Field) -> bool {
+    field.dict_is_ordered() == Some(true)
+        || children(values_of(field.data_type())).into_iter().any(|child| has_ordered_dictionary(child))
 }
 
 /// The width of a type whose values all take the same bytes.

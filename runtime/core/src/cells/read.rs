@@ -1,12 +1,18 @@
 //! From cells to columns.
 
+use std::collections::HashMap;
+use std::slice::from_ref;
+
 use anabranch_values::{cast_strictly, children, values_of};
-use arrow::array::{ArrayData, ArrayRef, BooleanArray, Int64Array, NullBufferBuilder, make_array};
+use arrow::array::{
+    ArrayData, ArrayRef, BooleanArray, Int64Array, NullBufferBuilder, UInt64Array, make_array,
+};
 use arrow::buffer::Buffer;
+use arrow::compute::take;
 use arrow::datatypes::{DataType, UnionMode};
 use arrow::error::ArrowError;
 
-use super::fixed_width;
+use super::{CellWriter, fixed_width};
 
 /// Gathers the cells of one column. After one that it cannot read, it is of no more use.
 pub(crate) struct CellReader {
@@ -145,11 +151,38 @@ impl CellReader {
             .nulls(nulls.filter(|_| !matches!(self.layout, Layout::Null | Layout::Union(..))))
             .buffers(buffers)
             .child_data(children.collect::<Result<_, ArrowError>>()?);
-        cast_strictly(
-            &cast_strictly(&make_array(data.align_buffers(true).build()?), &plain)?,
-            &self.data_type,
-        )
+        encode(cast_strictly(&make_array(data.align_buffers(true).build()?), &plain)?, &self.data_type)
     }
+}
+
+/// Makes a dictionary or runs of plain values, which Arrow's cast does for only some types.
+fn encode(plain: ArrayRef, encoded: &DataType) -> Result<ArrayRef, ArrowError> {
+    let data = ArrayData::builder(encoded.clone()).len(plain.len());
+    let data = match encoded {
+        DataType::Dictionary(key_type, value_type) => {
+            let (cells, mut known, mut firsts) =
+                (CellWriter::new(from_ref(&plain)), HashMap::new(), Vec::new());
+            let key = |row: usize| {
+                let mut cell = Vec::new();
+                cells.put(row, &mut cell);
+                let add = || {
+                    firsts.push(row as u64);
+                    firsts.len() as u64 - 1
+                };
+                (cell != [0]).then(|| *known.entry(cell).or_insert_with(add))
+            };
+            let keys = cast_strictly(&UInt64Array::from_iter((0..plain.len()).map(key)), key_type)?.to_data();
+            let values = encode(take(&plain, &UInt64Array::from(firsts), None)?, value_type)?;
+            keys.into_builder().data_type(encoded.clone()).add_child_data(values.to_data())
+        }
+        DataType::RunEndEncoded(ends, values) => {
+            let ends =
+                cast_strictly(&UInt64Array::from_iter_values(1..=plain.len() as u64), ends.data_type())?;
+            data.child_data(vec![ends.to_data(), encode(plain, values.data_type())?.to_data()])
+        }
+        _ => return Ok(plain),
+    };
+    data.build().map(make_array)
 }
 
 pub(crate) fn take_length(from: &mut &[u8]) -> Option<usize> {

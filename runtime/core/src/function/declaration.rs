@@ -1,6 +1,7 @@
 //! A function as it is registered: its handler, its name, and what it declares about itself.
 
 use std::fmt;
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -88,6 +89,7 @@ pub struct Function {
     pub(super) fault: Option<&'static str>,
     max_workers: Option<usize>,
     input_rows_per_call: Option<usize>,
+    pub(crate) rows_at_once: Option<NonZero<u32>>,
     pub(crate) deadline: Option<Duration>,
     has_effects: bool,
     pub(crate) state_version: u32,
@@ -116,6 +118,7 @@ impl Function {
             fault: None,
             max_workers: None,
             input_rows_per_call: None,
+            rows_at_once: None,
             deadline: None,
             has_effects: false,
             state_version: 0,

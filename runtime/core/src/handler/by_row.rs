@@ -1,5 +1,6 @@
 //! What a binding has beside the rest when each row gets an answer of its own: under a job, or with row errors.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
@@ -9,7 +10,8 @@ use parking_lot::Mutex;
 
 use super::checks::{Shape, nullable};
 use crate::call::Request;
-use crate::job::{Keys, PageReader};
+use crate::cells::has_ordered_dictionary;
+use crate::job::Keys;
 use crate::{Error, Function, OnError, Result};
 
 const ERROR: &str = "error";
@@ -29,8 +31,8 @@ pub(crate) struct ByRow {
     pub(crate) adds_error: bool,
     /// How much work has failed since a row last succeeded, in calls.
     pub(crate) failed_calls: AtomicU32,
-    /// The rows in a call, unless that follows from how long calls take.
-    fixed_rows: Option<usize>,
+    /// The rows in a call. Within this, they follow from how long calls take.
+    rows: RangeInclusive<usize>,
     /// The rows in the next call, and how long the quickest one took.
     pace: Mutex<(usize, Duration)>,
 }
@@ -43,9 +45,12 @@ impl ByRow {
         bound: SchemaRef,
         keys: Option<Keys>,
     ) -> Result<(Self, SchemaRef)> {
-        PageReader::new(&bound).finish().map_err(|error| {
-            Error::invalid(format!("its output cannot be taken row by row: {}", error.message()))
-        })?;
+        if let Some(field) = bound.fields().iter().find(|field| has_ordered_dictionary(field)) {
+            return Err(Error::invalid(format!(
+                "a job or on_error would lose the order of the dictionary in `{}`",
+                field.name()
+            )));
+        }
         let adds_error = request.on_error == OnError::Column && !function.has_error_column;
         let mut shown = if request.on_error == OnError::Fail { bound.clone() } else { nullable(&bound) };
         if adds_error {
@@ -59,29 +64,30 @@ impl ByRow {
             shown = Arc::new(Schema::new_with_metadata(Vec::from_iter(fields), shown.metadata().clone()));
         }
         // Only one row at a time finds a bad one without repeating a call, or has a cursor of its own to record.
-        let fixed_rows = match function.input_rows_per_call() {
-            _ if request.on_error != OnError::Fail && !function.restarts => Some(1),
-            None if keys.is_some() && function.has_resume() && !function.has_remote_state => Some(1),
-            declared => declared,
-        };
+        let rows =
+            match (function.rows_at_once.map(|rows| rows.get() as usize), function.input_rows_per_call()) {
+                _ if request.on_error != OnError::Fail && !function.restarts => 1..=1,
+                (_, None) if keys.is_some() && function.has_resume() && !function.has_remote_state => 1..=1,
+                (at_once, Some(most)) => at_once.unwrap_or(most).min(most)..=most,
+                (at_once, None) => at_once.unwrap_or(LEAST_ROWS).min(MOST_ROWS)..=MOST_ROWS,
+            };
         let (whole, pace) =
-            (Shape::new(function, &Request::default(), bound)?, Mutex::new((LEAST_ROWS, Duration::MAX)));
-        Ok((Self { whole, keys, adds_error, failed_calls: 0.into(), fixed_rows, pace }, shown))
+            (Shape::new(function, &Request::default(), bound)?, Mutex::new((*rows.start(), Duration::MAX)));
+        Ok((Self { whole, keys, adds_error, failed_calls: 0.into(), rows, pace }, shown))
     }
 
     pub(crate) fn rows_per_call(&self) -> usize {
-        self.fixed_rows.unwrap_or_else(|| self.pace.lock().0)
+        self.pace.lock().0
     }
 
     /// Keeps calls short, since one that is cut off is paid for again. More rows go into a call for as long as they
     /// add little to its time.
     pub(crate) fn note_call(&self, rows: usize, took: Duration) {
-        let (next_rows, quickest) = &mut *self.pace.lock();
-        if rows >= LEAST_ROWS {
+        let ((next_rows, quickest), (least, most)) = (&mut *self.pace.lock(), self.rows.clone().into_inner());
+        if rows >= least {
             *quickest = took.min(*quickest);
             let is_short = took < LONG_ENOUGH.max(*quickest * 3 / 2);
-            *next_rows =
-                if is_short { (2 * rows).max(*next_rows) } else { rows / 2 }.clamp(LEAST_ROWS, MOST_ROWS);
+            *next_rows = if is_short { (2 * rows).max(*next_rows) } else { rows / 2 }.clamp(least, most);
         }
     }
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_store::{Attempt, Commit, Definition, ExecutionId, MemoryStore, SqliteStore, Store};
+use anabranch_store::{Attempt, Commit, Definition, ExecutionId, JobStore, MemoryStore, SqliteStore, Store};
 use bytes::Bytes;
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 use tempfile::TempDir;
 
 pub const LEASE: Duration = Duration::from_secs(3600);
@@ -66,20 +66,33 @@ impl Fixture {
         Self { store: Arc::new(store), clock: Clock::Database(server.clone()) }
     }
 
-    /// Ages every lease, without waiting.
+    pub fn jobs(&self) -> Arc<dyn JobStore> {
+        self.store.clone().job_store().unwrap()
+    }
+
+    /// Ages every lease and every job, without waiting.
     pub async fn pass(&self, time: Duration) {
-        let ageing = |table| format!("UPDATE {table} SET renewed_ms = renewed_ms - {}", time.as_millis());
+        if let Clock::Tokio = self.clock {
+            tokio::time::pause();
+            tokio::time::advance(time).await;
+            return tokio::time::resume();
+        }
+        for (table, column) in [("executions", "renewed_ms"), ("jobs", "used_ms")] {
+            self.sql(&format!("UPDATE {table} SET {column} = {column} - {}", time.as_millis()));
+        }
+    }
+
+    /// Runs a statement behind the store's back, and gives the number that it selects, if any.
+    pub fn sql(&self, statement: &str) -> Option<i64> {
         match &self.clock {
-            Clock::Tokio => {
-                tokio::time::pause();
-                tokio::time::advance(time).await;
-                tokio::time::resume();
-            }
+            Clock::Tokio => unreachable!("a store in memory has no tables"),
             Clock::File { path, .. } => {
-                Connection::open(path).unwrap().execute_batch(&ageing("executions")).unwrap()
+                Connection::open(path).unwrap().query_row(statement, [], |row| row.get(0)).optional().unwrap()
             }
             #[cfg(feature = "postgres")]
-            Clock::Database(server) => drop(server.sql(&ageing("anabranch.executions"))),
+            Clock::Database(server) => {
+                server.sql(&format!("SET search_path = anabranch; {statement}")).lines().last()?.parse().ok()
+            }
         }
     }
 

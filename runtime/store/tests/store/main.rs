@@ -8,6 +8,7 @@ mod failover;
 mod fixture;
 #[cfg(feature = "postgres")]
 mod garbage;
+mod jobs;
 mod leases;
 #[cfg(feature = "postgres")]
 mod pooler;
@@ -25,6 +26,9 @@ macro_rules! on_every_back_end {
     ($($test:ident),+ $(,)?) => {
         $crate::on_every_back_end!(@on memory: $($test)+);
         $crate::on_every_back_end!(@on spilling: $($test)+);
+        $crate::on_every_back_end!(that is durable: $($test),+);
+    };
+    (that is durable: $($test:ident),+ $(,)?) => {
         $crate::on_every_back_end!(@on sqlite: $($test)+);
 
         #[cfg(feature = "postgres")]

@@ -95,3 +95,28 @@ class keep_as_groups:
     def finish(self) -> bytes | None:
         """An id that came once looks like a row from a state, and any other like one that does not belong."""
         return None if self.rows == 1 else b""
+
+
+@anabranch.scalar(returns=pa.uint64(), deadline=DEADLINE, volatile=True)
+class draw:
+    setup = Ids.setup
+
+    def __call__(self, id: int):
+        return drawn(id, 0)
+
+
+@anabranch.row_transform(returns=pa.schema([("drawn", pa.uint64())]), deadline=DEADLINE)
+class draw_pages:
+    setup = Ids.setup
+
+    def __call__(self, id: int):
+        for page in range(id % 4 + 1):
+            yield {"drawn": drawn(id, page)}
+
+
+def drawn(id, page):
+    if id % 13 == 0:
+        raise ValueError("a bad row")
+    if random.randrange(4) == 0:
+        stumble("a job")
+    return (id << 8 | page) << 32 | random.getrandbits(32)

@@ -1,13 +1,15 @@
 //! Functions that give back at finalize every id they were sent, and fail after they have changed their state.
+//! Two more draw numbers for jobs.
 
 use std::ops::Range;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 
-use anabranch::arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+use anabranch::arrow::array::{ArrayRef, BinaryArray, RecordBatch, UInt64Array};
+use anabranch::arrow::datatypes::{DataType, Field, Schema};
 use anabranch::{
-    Aggregate, Args, Batches, Buffering, Column, Context, Error, Function, Groups, Keyed, Output, Result,
-    Spool, States, TableInOut,
+    Aggregate, Args, Batches, Bind, Buffering, Column, Context, Error, Function, Groups, Keyed, Output,
+    Result, RowTransform, Spool, Stability, States, TableInOut,
 };
 use futures::{Stream, StreamExt, TryStreamExt};
 
@@ -23,13 +25,27 @@ pub const KEYED: &str = "keep_by_key";
 /// Makes a group of each id.
 pub const AGGREGATE: &str = "keep_as_groups";
 
+/// Gives the id, the page 0 and a random number, in one integer.
+pub const SCALAR: &str = "draw";
+/// The same for each of an id's pages.
+pub const PAGED: &str = "draw_pages";
+/// Those two refuse the ids that this divides.
+pub const BAD_ROWS: u64 = 13;
+
+pub fn pages_of(id: u64) -> u64 {
+    id % 4 + 1
+}
+
 /// With 9 bytes for each, this many ids make a state that is no longer snapshotted after every call.
 const LARGE_STATE: usize = (16 << 10) / 9 + 1;
 const ODDS: u32 = 30;
 
-pub(super) fn all(weather: &Arc<Weather>) -> [Function; 4] {
-    let keep = Keep(weather.clone());
+pub(super) fn all(weather: &Arc<Weather>) -> [Function; 6] {
+    let (keep, drawer) = (Keep(weather.clone()), Keep(weather.clone()));
     [
+        Function::from_fn(SCALAR, ["id"], move |id: u64| drawer.draw(id, 0))
+            .with_stability(Stability::Volatile),
+        Function::row_transform(PAGED, keep.clone()),
         Function::buffering(BUFFERING, keep.clone()),
         Function::keyed(KEYED, keep.clone()),
         Function::aggregate(AGGREGATE, keep.clone()),
@@ -45,6 +61,17 @@ impl Keep {
         let is_large = ids.len() >= LARGE_STATE;
         ids.extend_from_slice(rows::ids(input));
         self.stumble(if is_large { "panic in process, with a state past 16 KiB" } else { "panic in process" })
+    }
+
+    fn draw(&self, id: u64, page: u64) -> Result<u64> {
+        if id.is_multiple_of(BAD_ROWS) {
+            return Err(Error::invalid("a bad row"));
+        }
+        if fastrand::u8(..4) == 0 {
+            self.stumble("panic under a job")?;
+        }
+        // Not from the weather's seed, which another process may share.
+        Ok((id << 8 | page) << 32 | u64::from(fastrand::u32(..)))
     }
 
     fn stumble(&self, panic: &'static str) -> Result<()> {
@@ -115,6 +142,38 @@ impl Keyed for Keep {
 
     async fn process(&self, _: &Context<()>, rows: RecordBatch, _: &[Range<usize>]) -> Result<RecordBatch> {
         self.stumble("panic in finalize").map(|()| rows)
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Ids {
+    id: Column<u64>,
+}
+
+/// Under a job, each call has one row.
+impl RowTransform for Keep {
+    type Args = Ids;
+    /// The id, and its next page.
+    type Cursor = (u64, u64);
+
+    async fn bind(&self, _: &mut Bind<Ids>) -> Result<Schema> {
+        Ok(Schema::new(vec![Field::new("drawn", DataType::UInt64, true)]))
+    }
+
+    async fn process(
+        &self,
+        cx: &Context<Ids>,
+        cursor: &mut (u64, u64),
+        input: RecordBatch,
+    ) -> Result<Output> {
+        *cursor = (cx.args().id.of(&input).value(0), 0);
+        RowTransform::resume(self, cx, cursor).await
+    }
+
+    async fn resume(&self, cx: &Context<Ids>, (id, page): &mut (u64, u64)) -> Result<Output> {
+        *page += 1;
+        let batch = cx.batch([Arc::new(UInt64Array::from(vec![self.draw(*id, *page - 1)?])) as _])?;
+        Ok(Output::new(batch).with_parent_rows(vec![0]).with_more(*page < pages_of(*id)))
     }
 }
 

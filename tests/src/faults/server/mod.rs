@@ -17,7 +17,7 @@ use std::time::Duration;
 use anabranch::flight::{FlightService, serve};
 use anabranch::store::Store;
 use anabranch::{Limits, PostgresStore, Runtime, SqliteStore};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fastrand::Rng;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;
@@ -26,7 +26,7 @@ use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use self::functions::{AGGREGATE, BUFFERING, KEYED, TABLE_IN_OUT};
+pub use self::functions::{AGGREGATE, BAD_ROWS, BUFFERING, KEYED, PAGED, SCALAR, TABLE_IN_OUT, pages_of};
 use self::store::FaultyStore;
 pub use self::store::Sabotage;
 
@@ -94,11 +94,12 @@ pub async fn run(Settings { seed, store, sabotage, memory_budget, python }: Sett
     let _caught = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
 
     let weather = Arc::new(Weather { stormy: false.into(), rng: Rng::with_seed(seed).into() });
-    let inner: Box<dyn Store> = match store.starts_with("postgres://") {
-        true => Box::new(PostgresStore::connect(&store).await?),
-        false => Box::new(SqliteStore::open(store)?),
+    let inner: Arc<dyn Store> = match store.starts_with("postgres://") {
+        true => Arc::new(PostgresStore::connect(&store).await?),
+        false => Arc::new(SqliteStore::open(store)?),
     };
-    let store = FaultyStore { inner, weather: weather.clone(), sabotage, aggregates: Mutex::default() };
+    let jobs = inner.clone().job_store().context("the store keeps no jobs")?;
+    let store = FaultyStore { inner, jobs, weather: weather.clone(), sabotage, aggregates: Mutex::default() };
     // So few restarts that some failures reach the client.
     let mut limits = Limits::default();
     (limits.max_restarts, limits.restart_backoff) = (1, Duration::from_millis(1));

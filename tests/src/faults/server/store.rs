@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch::store::{
-    Attempt, Begun, Commit, CommittedState, Count, Definition, Error, ExecutionId, Record, Recording, Result,
-    Slot, Store,
+    Answer, Attempt, Begun, Commit, CommittedState, Count, Definition, Error, ExecutionId, Job, JobName,
+    JobStore, Key, Record, Recorded, Recording, Result, Slot, Store,
 };
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -16,7 +16,7 @@ use super::{AGGREGATE, Report, Weather};
 
 const ODDS: u32 = 100;
 
-/// Ways to break the commit rule, each of which the harness must notice.
+/// Ways to break the store's contract, each of which the harness must notice.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Sabotage {
     /// Acknowledge some commits, and drop them
@@ -25,10 +25,13 @@ pub enum Sabotage {
     CommitEarly,
     /// Acknowledge a later attempt, and keep the earlier commit
     KeepFirstCommit,
+    /// Acknowledge some answers of jobs, and drop them
+    DropAnswers,
 }
 
 pub(super) struct FaultyStore {
-    pub inner: Box<dyn Store>,
+    pub inner: Arc<dyn Store>,
+    pub jobs: Arc<dyn JobStore>,
     pub weather: Arc<Weather>,
     pub sabotage: Option<Sabotage>,
     /// The executions whose spool can only be groups that spilled.
@@ -56,7 +59,40 @@ impl FaultyStore {
 }
 
 #[async_trait]
+impl JobStore for FaultyStore {
+    async fn record_answers(
+        &self,
+        job: &JobName,
+        retention: Duration,
+        answers: Vec<Answer>,
+    ) -> Result<Recorded> {
+        let drops = self.sabotage == Some(Sabotage::DropAnswers) && self.weather.brings("answers dropped", 3);
+        self.disturb(self.jobs.record_answers(job, retention, if drops { Vec::new() } else { answers })).await
+    }
+
+    async fn answers(&self, job: &JobName, keys: Vec<Key>, max_bytes: usize) -> Result<Vec<Option<Bytes>>> {
+        self.disturb(self.jobs.answers(job, keys, max_bytes)).await
+    }
+
+    async fn jobs(&self, principal: Option<&str>) -> Result<Vec<Job>> {
+        self.disturb(self.jobs.jobs(principal)).await
+    }
+
+    async fn delete_job(&self, job: &JobName) -> Result<bool> {
+        self.disturb(self.jobs.delete_job(job)).await
+    }
+
+    async fn free_jobs(&self) -> Result<()> {
+        self.disturb(self.jobs.free_jobs()).await
+    }
+}
+
+#[async_trait]
 impl Store for FaultyStore {
+    fn job_store(self: Arc<Self>) -> Option<Arc<dyn JobStore>> {
+        Some(self)
+    }
+
     async fn create(&self, id: ExecutionId, definition: Definition, lease: Duration) -> Result<()> {
         self.aggregates.lock().extend((definition.function == AGGREGATE).then_some(id));
         self.disturb(self.inner.create(id, definition, lease)).await

@@ -4,6 +4,7 @@ mod arguments;
 mod fold;
 mod kernel;
 
+use std::num::NonZero;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -30,6 +31,9 @@ pub struct Declaration {
     pub has_resume: bool,
     /// Whether a table-in-out function has a finalize. A buffering function and an aggregate always have one.
     pub has_finalize: bool,
+    /// How many rows it works on at once, if a call of more rows only takes longer. A [job](crate::Call::job) then
+    /// keeps its calls short, with as few rows as that.
+    pub rows_at_once: Option<NonZero<u32>>,
 }
 
 impl Declaration {
@@ -41,6 +45,7 @@ impl Declaration {
             return_type: None,
             has_resume: false,
             has_finalize: false,
+            rows_at_once: None,
         }
     }
 }
@@ -179,14 +184,15 @@ pub trait Dynamic: Send + Sync + 'static {
 impl Function {
     /// Declares a function whose shape is data.
     pub fn dynamic(name: &str, declaration: Declaration, handler: impl Dynamic) -> Self {
-        let Declaration { kind, mut params, return_type, has_resume, has_finalize } = declaration;
+        let Declaration { kind, mut params, return_type, has_resume, has_finalize, rows_at_once } =
+            declaration;
         let mut function = match kind {
             Kind::Aggregate => Self::fold(name, DynamicFold(Arc::new(handler))),
             _ => Self::new(name, kind, DynamicKernel { handler, kind }),
         };
         params.sort_by_key(Param::is_setting);
         function.params = params.into();
-        function.return_type = return_type;
+        (function.return_type, function.rows_at_once) = (return_type, rows_at_once);
         function.has_remote_state = kind != Kind::Aggregate;
         function.has_cancel = kind == Kind::Table;
         function.has_resume = has_resume && matches!(kind, Kind::RowTransform | Kind::TableInOut);
