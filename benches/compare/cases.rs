@@ -224,8 +224,9 @@ fn http_fetch() -> [Case; 2] {
 }
 
 fn replay() -> Case {
-    let (first, again) = (Side::new("its first run", jobs::record), ours(jobs::replay));
-    case("A job of 131,072 small rows, run again", Load::new(1, 64), &[Time], again, first)
+    let (again, plain) =
+        (ours(|load| jobs::replay(true, load)), Side::new("no job", |load| jobs::replay(false, load)));
+    case("Embedded call, all rows reused", Load::new(1, 64), &[TimePerBatch], again, plain)
 }
 
 fn count(number: usize, noun: &str) -> String {

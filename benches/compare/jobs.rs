@@ -12,17 +12,8 @@ use crate::handlers::first_column;
 use crate::load::Load;
 use crate::measure::{Observed, Work};
 
-/// Each round is a new job.
-pub fn record(load: Load) -> Result<Work> {
-    run(load, |round| round)
-}
-
-/// Each round after the warm-up has all its answers recorded.
-pub fn replay(load: Load) -> Result<Work> {
-    run(load, |_| 0)
-}
-
-fn run(load: Load, job_of: fn(usize) -> usize) -> Result<Work> {
+/// The warm-up records every answer. Without `is_job`, each round calls for them.
+pub fn replay(is_job: bool, load: Load) -> Result<Work> {
     let (threads, home, paid) =
         (tokio::runtime::Runtime::new()?, tempfile::tempdir()?, Arc::new(AtomicUsize::new(0)));
     let counted = paid.clone();
@@ -36,17 +27,16 @@ fn run(load: Load, job_of: fn(usize) -> usize) -> Result<Work> {
     let all =
         RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from_iter_values(0..rows as i64)) as _)])?;
     Ok(Box::new(move || {
-        let (job, batches) =
-            (job_of(round), (0..load.batches()).map(|at| Ok(all.slice(at * load.rows, load.rows))));
-        let (call, batches) =
-            (Call::new("f").job(format!("{} {job}", home.path().display())), Vec::from_iter(batches));
+        let batches = Vec::from_iter((0..load.batches()).map(|at| Ok(all.slice(at * load.rows, load.rows))));
+        let call =
+            is_job.then(|| home.path().display().to_string()).into_iter().fold(Call::new("f"), Call::job);
         round += 1;
         let output: Vec<_> = threads.block_on(async {
             runtime.call(call, all.schema(), stream::iter(batches)).await?.try_collect().await
         })?;
         let numbers = output.iter().flat_map(first_column).copied();
         ensure!(numbers.eq((0..rows as i64).map(|n| 3 * n)), "the answers are not those of the rows");
-        ensure!(paid.load(Relaxed) == (job + 1) * rows, "a row was called for twice");
+        ensure!(paid.load(Relaxed) == if is_job { rows } else { round * rows }, "a row was called for twice");
         Ok(Observed::default())
     }))
 }
