@@ -15,7 +15,7 @@ def timed(binary: str, home: Path, ids: np.ndarray, reuses: bool) -> str:
     command = [binary, "run", "sha256", home / "ids.parquet", "--store", home / "jobs.db", "--job=j"]
     timing = ["/usr/bin/time", "--format=%e %M", *command, "--output", home / "out.arrows"]
     *summary, figures = subprocess.run(timing, check=True, capture_output=True, text=True).stderr.splitlines()
-    assert summary == [f"{len(ids):,} rows answered, {len(ids):,} reused"] * reuses, summary
+    assert summary == [f"{len(ids):,} rows done, {len(ids):,} reused"] * reuses, summary
     seconds, kib = map(float, figures.split())
     return f"{len(ids) / seconds:,.0f} | {kib / 1024:.0f}"
 
@@ -27,4 +27,6 @@ if __name__ == "__main__":
         runs = {"The first": ids, "Again": ids, "Again, shuffled": np.random.default_rng(1).permutation(ids)}
         with tempfile.TemporaryDirectory() as home:
             for number, (name, order) in enumerate(runs.items()):
-                print(f"| {rows:,} | {name} | {timed(sys.argv[1], Path(home), order, number > 0)} |", flush=True)
+                print(
+                    f"| {rows:,} | {name} | {timed(sys.argv[1], Path(home), order, number > 0)} |", flush=True
+                )

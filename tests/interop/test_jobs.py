@@ -81,7 +81,7 @@ def test_a_run_that_is_stopped_goes_on(start_vgi, api, tmp_path, client, how):
     if how not in STOPS:
         server.start()
     said = enrichment.finish()
-    assert client != "run" or said == "20,000 rows answered, 20,000 reused\n"
+    assert client != "run" or said == "20,000 rows done, 20,000 reused\n"
 
 
 def test_a_function_in_python_goes_on_after_kill_9_on_postgres(api, tmp_path, postgres):
@@ -177,6 +177,10 @@ def test_every_type_comes_back_from_a_job_as_it_went_in(conformance_server):
                     repr(column[0].to_pylist()),
                 )
             assert reader.counts.reused == len(column)
+    for shape in [[2, 3], [3, 2]]:
+        tensors = pa.array([range(6)], pa.list_(pa.int8(), 6)).cast(pa.fixed_shape_tensor(pa.int8(), shape))
+        reader = client.call("blended_any", pa.table({"t": tensors}), job="j")
+        assert (reader.read_all().num_rows, reader.counts.reused) == (1, 0)
     ordered = pa.array(["low"], pa.dictionary(pa.int8(), pa.string(), ordered=True))
     with pytest.raises(anabranch.Error, match="order of the dictionary"):
         client.call("blended_any", pa.table({"level": ordered}), job="j").read_all()

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from conftest import VgiServers, open_duckdb, shared
 from manual import blocks
-from mock_api import Api, Response, page
+from mock_api import Api, Response, in_turn, page
 from paged_apis import STYLES, Shelf
 
 HOST = "https://api.example.com"
@@ -134,3 +134,67 @@ def test_the_rest_of_the_query_is_sent_as_it_was_written(api, walk):
     api.routes["/files"] = Shelf(6, None).route(STYLES["/files"])
     walk("/files?q=a%20b+%E9&flag", items="/files", cursor="/nextPageToken", cursor_param="pageToken")
     assert api.requests[1].target == "/files?q=a%20b+%E9&flag&pageToken=5%2B%2F1%3D"
+
+
+FIRST = {"data": [1, 2], "next": "a", "kind": "list"}
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        {"detail": "Request was throttled."},
+        {"Note": "too many calls"},
+        {"kind": "list", "status": "OVER_QUERY_LIMIT", "data": []},
+        {"ok": False, "data": []},
+        {"errors": ["busy"], "data": []},
+    ],
+)
+def test_an_error_under_the_status_200_is_not_the_end(api, walk, second):
+    api.routes["/a"] = in_turn(FIRST, second)
+    with pytest.raises(anabranch.Error, match="it has no items, and"):
+        walk("/a", items="/data", cursor="/next")
+
+
+@pytest.mark.parametrize(
+    ("later", "arguments", "items"),
+    [
+        ([{}], {}, []),
+        ([{"kind": "list", "nextSyncToken": "s"}], {}, []),
+        ([{"data": [], "message": "success", "error": 0}], {}, []),
+        ([{"data": [3], "next": None, "filter": {"done": False}}], {}, [3]),
+        ([{**FIRST, "next": "b"}, {"data": [1, 2]}], {}, [1, 2, 1, 2]),
+        (
+            [{"data": [3, 4], "next": "b", "total": 4}, {"data": [5], "total": 4}],
+            {"total": "/total"},
+            [3, 4, 5],
+        ),
+    ],
+)
+def test_a_walk_that_only_looks_odd_is_whole(api, walk, later, arguments, items):
+    api.routes["/a"] = in_turn({**FIRST, "total": 4} if arguments else FIRST, *later)
+    assert walk("/a", items="/data", cursor="/next", **arguments) == [1, 2, *items]
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [{"id": "req", "has_more": True}, {"offset": "itr"}, {"meta": {"after": "t3"}}, {"page": 1, "pages": 3}],
+)
+def test_other_signs_of_more(api, walk, sign):
+    api.routes["/a"] = {"data": [1], **sign}
+    with pytest.raises(anabranch.Error, match="says that there is more"):
+        walk("/a", items="/data")
+
+
+@pytest.mark.parametrize(
+    "empty", [{"data": [], "total_pages": 3}, {"data": [], "next": 3}, page({"data": []}, "/b")]
+)
+def test_an_empty_numbered_page_that_says_there_is_more_is_not_the_end(api, walk, empty):
+    api.routes["/a"] = in_turn({"data": [1]}, empty)
+    with pytest.raises(anabranch.Error, match="says that there is more"):
+        walk("/a", items="/data", page_param="page")
+
+
+def test_offsets_that_pass_the_total_are_an_error(api, walk):
+    api.routes["/a"] = lambda _: {"data": [len(api.requests)] * 2, "total": 3}
+    with pytest.raises(anabranch.Error, match="more items have come"):
+        walk("/a", items="/data", offset_param="mistyped", total="/total")

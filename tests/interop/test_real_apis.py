@@ -81,6 +81,15 @@ def test_past_the_longest_wait_nothing_more_is_sent_with_those_credentials(start
     assert rig.fetch(paths(1), headers={"X-Api-Key": "fresh"})[0]["body"] == "ok"
 
 
+def test_a_lone_row_outlasts_a_short_limit_and_a_long_pause_is_announced(start, api, caplog):
+    api.routes["/a"] = lambda request: (
+        Response(status=429) if request.time < api.requests[0].time + 2 else "ok"
+    )
+    api.routes["/b"] = in_turn(Response(status=429, headers={"Retry-After": 4}), "ok")
+    assert [row["body"] for row in start().fetch(["/a", "/b"])] == ["ok", "ok"]
+    assert f"{api.url} limits our rate, so its requests pause for 4 s" in caplog.text
+
+
 def test_a_403_that_no_wait_would_mend_is_not_repeated(start, api):
     api.routes["/a"] = Response(
         status=403, headers={**reset_at(time.time() + 999), "x-ratelimit-remaining": 7}
@@ -103,12 +112,13 @@ def test_bodies_are_decoded(start, api):
         "/br": coded(pa.compress(text.encode(), "brotli", asbytes=True), "br"),
         "/zstd": coded(pa.compress(text.encode(), "zstd", asbytes=True), "zstd"),
         "/wide": coded(gzip.compress(text.encode("utf-16")), "gzip", '"UTF-16"'),
+        "/mislabelled": coded(text.encode(), charset="ISO-8859-1"),
         "/latin": coded("né".encode("latin-1"), charset="ISO-8859-1"),
         "/cut": coded(gzip.compress(text.encode())[:-4], "gzip"),
         "/bomb": coded(gzip.compress(bytes(5 << 20)), "gzip"),
     }
     *good, cut, bomb = start().fetch(api.routes, max_body_bytes=1000)
-    assert [row["body"] for row in good] == [text] * 5 + ["né"]
+    assert [row["body"] for row in good] == [text] * 6 + ["né"]
     assert "not valid gzip" in cut["error"]
     assert "max_body_bytes" in bomb["error"]
 

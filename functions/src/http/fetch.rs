@@ -8,6 +8,7 @@ use anabranch_core::arrow::array::{
 };
 use anabranch_core::arrow::datatypes::{Field, Schema};
 use anabranch_core::{Bind, Column, Context, Error, Function, Output, Result, RowTransform, Varargs};
+use anabranch_files::json::parse_json;
 use reqwest::header::SET_COOKIE;
 use url::Url;
 
@@ -20,6 +21,7 @@ pub(super) fn function(client: &Arc<Client>) -> Function {
         .with_description("Requests each row's URL, and returns status, body and error. A row that fails does not stop the others.")
         .with_example("SELECT * FROM users, http_fetch('https://api.example.com/users/' || id)", "Looks up each user.")
         .with_error_column()
+        .with_checking_argument("json")
 }
 
 request_args! {
@@ -34,6 +36,9 @@ request_args! {
         /// Gives the body as bytes, and not as text.
         #[arg(default = false)]
         binary: bool,
+        /// Fails a row whose text is neither JSON nor empty, such as a page of HTML.
+        #[arg(default = false)]
+        json: bool,
         /// Adds a column `headers`, a map of the response's.
         #[arg(default = false)]
         response_headers: bool,
@@ -110,6 +115,9 @@ impl Fetch {
         let error = match &text {
             _ if !response.status.is_success() => Some(response.failure().message),
             Err(fault) => Some(format!("{fault}; binary := true gives its bytes")),
+            Ok(Some(text)) if args.json && !text.is_empty() => {
+                parse_json(text).err().map(|cause| format!("it is not JSON: {cause}"))
+            }
             Ok(_) => None,
         };
         Ok(Fetched { response: Some(response), text: text.ok().flatten(), error })

@@ -18,6 +18,7 @@ const CROWD: usize = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Their pauses add up to 102 seconds, which outlasts a limit by the minute.
 const MOST_PROBES: u32 = 10;
+const LONG_PAUSE: Duration = Duration::from_secs(3);
 const LONGEST_CLOSURE: Duration = Duration::from_secs(24 * 3600);
 /// A row that waits looks this often whether the host has asked for more patience than there is.
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
@@ -68,6 +69,8 @@ pub(super) struct Refusal {
     /// Whether it uses up a retry. One that any row would have met does not.
     pub(super) counts: bool,
     pub(super) pauses: bool,
+    /// The pause, if this refusal has made it so much longer that it could pass for a hang.
+    pub(super) long_pause: Option<Duration>,
 }
 
 impl Pauses {
@@ -156,12 +159,14 @@ impl Pause {
                 != state.passed;
         let is_crowd = state.limited >= self.crowd;
         if state.streak.is_none() && asked.is_none() && !is_crowd {
-            return Refusal { counts: true, pauses: false };
+            return Refusal { counts: true, pauses: false, long_pause: None };
         }
         let streak = state.streak.get_or_insert(Streak { since: now, until: now, probes: 0, closure: None });
         streak.probes += u32::from(probe.is_some());
         let wait = asked.unwrap_or_default().max(FIRST_PAUSE * 2_u32.pow(streak.probes.min(MOST_PROBES)));
-        streak.until = streak.until.max(now + wait.min(LONGEST_CLOSURE));
+        let until = now + wait.min(LONGEST_CLOSURE);
+        let is_long = until > streak.until.max(now) + LONG_PAUSE;
+        streak.until = streak.until.max(until);
         let (waited, most) = (now - streak.since, self.max_wait.as_secs_f64());
         if waited.saturating_add(wait) > self.max_wait {
             let all = waited.saturating_add(wait).as_secs_f64().round();
@@ -173,7 +178,12 @@ impl Pause {
                 "not sent: the host's rate limit has let nothing through in {MOST_PROBES} tries"
             ));
         }
-        Refusal { counts: is_first || (probe.is_some() && (others_passed || !is_crowd)), pauses: true }
+        let long_pause = (is_long && streak.closure.is_none()).then_some(wait);
+        Refusal {
+            long_pause,
+            counts: is_first || (probe.is_some() && (others_passed || !is_crowd)),
+            pauses: true,
+        }
     }
 }
 

@@ -79,12 +79,11 @@ impl Response {
     pub(super) fn take_text(&mut self) -> Result<String, String> {
         let kind = self.header(CONTENT_TYPE.as_str()).and_then(|kind| kind.parse::<mime::Mime>().ok());
         let label = kind.as_ref().and_then(|kind| kind.get_param(mime::CHARSET));
-        // ASCII is a part of UTF-8, and servers that say it often send more.
-        let label = label.filter(|label| *label != "us-ascii" && *label != "ascii");
         let encoding =
             label.and_then(|label| Encoding::for_label(label.as_str().as_bytes())).unwrap_or(UTF_8);
         let body = std::mem::take(&mut self.body);
-        let text = match encoding == UTF_8 {
+        // Many servers say ASCII or Latin-1 of any text, and real Latin-1 is all but never valid UTF-8.
+        let text = match encoding == UTF_8 || (encoding.is_single_byte() && str::from_utf8(&body).is_ok()) {
             true => String::from_utf8(body).ok(),
             false => Some(encoding.decode(&body))
                 .filter(|(.., is_damaged)| !is_damaged)

@@ -13,7 +13,9 @@ use super::request::Options;
 use super::response::{Failure, Response};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(10);
+/// How a back-off grows, and up to what. Four of those for a rate limit are to outlast a short one.
+const FAILED: (u32, Duration) = (2, Duration::from_secs(10));
+const LIMITED: (u32, Duration) = (8, Duration::from_secs(60));
 /// A refusal comes quickly. So a first request after a pause that takes longer holds up the others no more.
 const PROBE_TIME: Duration = Duration::from_secs(1);
 
@@ -51,32 +53,41 @@ impl<'a, A> Tries<'a, A> {
                 Some(outcome) => outcome,
                 None => sent.await,
             };
-            // Jitter keeps rows that failed together from coming back together.
-            let backoff =
-                (FIRST_BACKOFF * 2_u32.pow(used)).min(MAX_BACKOFF).mul_f64(0.5 + fastrand::f64() / 2.0);
-            let (may_repeat, counts, backs_off) = match outcome
+            let (may_repeat, counts, backoff) = match outcome
                 .as_ref()
                 .map(|response| (response, rate_limit(response)))
             {
                 Ok((response, Some(asked))) => {
                     let refusal = self.pause.refused(&mut limited, asked, probe);
+                    if let Some(pause) = refusal.long_pause {
+                        let (host, seconds) =
+                            (response.url.origin().ascii_serialization(), pause.as_secs_f64().round());
+                        self.cx.announce(format!(
+                            "{host} limits our rate, so its requests pause for {seconds} s"
+                        ));
+                    }
                     // A host that limits a request has done nothing with it.
-                    (self.is_repeatable || response.status.is_client_error(), refusal.counts, !refusal.pauses)
+                    let may_repeat = self.is_repeatable || response.status.is_client_error();
+                    (may_repeat, refusal.counts, (!refusal.pauses).then_some(LIMITED))
                 }
                 settled => {
                     self.pause.answered(probe);
                     let is_transient = settled
                         .map_or_else(|failure| failure.is_transient, |(response, _)| response.is_transient());
-                    (self.is_repeatable && is_transient, true, true)
+                    (self.is_repeatable && is_transient, true, Some(FAILED))
                 }
             };
             if !may_repeat || (counts && used == self.options.retries) {
                 return outcome;
             }
-            (used, last) = (used + u32::from(counts), Some(outcome));
-            if backs_off {
-                self.cx.outside_deadline(sleep(backoff)).await;
+            if let Some((growth, most)) = backoff {
+                // Jitter keeps rows that failed together from coming back together.
+                let wait = (FIRST_BACKOFF * growth.saturating_pow(used))
+                    .min(most)
+                    .mul_f64(0.5 + fastrand::f64() / 2.0);
+                self.cx.outside_deadline(sleep(wait)).await;
             }
+            (used, last) = (used + u32::from(counts), Some(outcome));
         }
     }
 

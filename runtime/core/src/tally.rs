@@ -33,8 +33,8 @@ pub(crate) struct Tally {
     max_errors: Option<MaxErrors>,
     arrived: AtomicU64,
     is_notable: AtomicBool,
-    /// The cause of the call's first failed row, until the caller is told.
-    first_failure: Mutex<Option<String>>,
+    /// The latest warning that cannot wait for its call to end, until the caller is told.
+    notice: Mutex<Option<String>>,
     logged: Mutex<Instant>,
 }
 
@@ -45,8 +45,8 @@ impl Tally {
         totals: Arc<Totals>,
         max_errors: Option<MaxErrors>,
     ) -> Arc<Self> {
-        let ((arrived, is_notable, first_failure), logged) = (Default::default(), Mutex::new(Instant::now()));
-        Arc::new(Self { progress, workers, totals, max_errors, arrived, is_notable, first_failure, logged })
+        let ((arrived, is_notable, notice), logged) = (Default::default(), Mutex::new(Instant::now()));
+        Arc::new(Self { progress, workers, totals, max_errors, arrived, is_notable, notice, logged })
     }
 
     pub(crate) fn arrived(&self, rows: usize) {
@@ -77,8 +77,7 @@ impl Tally {
         self.workers.meters.failed_rows.increment(1);
         self.totals.failed.fetch_add(1, Relaxed);
         if !self.totals.has_warned.swap(true, Relaxed) {
-            tracing::warn!(cause = cause(message), "a row failed");
-            *self.first_failure.lock() = Some(cause(message).to_owned());
+            self.announce(format!("a row failed, and the call goes on: {}", cause(message)));
         }
         self.note(|counts| counts.failed.note(message));
         self.check(false)
@@ -120,8 +119,18 @@ impl Tally {
         self.is_notable.load(Relaxed)
     }
 
-    pub(crate) fn take_first_failure(&self) -> Option<String> {
-        self.first_failure.lock().take()
+    pub(crate) fn announce(&self, notice: String) {
+        tracing::warn!("{notice}");
+        *self.notice.lock() = Some(notice);
+        self.is_notable.store(true, Relaxed);
+    }
+
+    pub(crate) fn has_notice(&self) -> bool {
+        self.notice.lock().is_some()
+    }
+
+    pub(crate) fn take_notice(&self) -> Option<String> {
+        self.notice.lock().take()
     }
 
     fn note(&self, change: impl FnOnce(&mut RowCounts)) {

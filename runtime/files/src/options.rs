@@ -53,19 +53,34 @@ pub struct InputOptions {
     pub(crate) types: Vec<(String, Type)>,
     #[arg(skip)]
     pub(crate) sets_aside: bool,
+
+    /// The columns whose values must keep their spelling.
+    #[arg(skip)]
+    pub(crate) spelled: Vec<String>,
 }
 
 impl InputOptions {
-    /// For JSON whose named columns have these types, as `--type` spells them.
-    pub fn for_json<'a>(types: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self, &'static str> {
+    /// For JSON whose values are spelled as these options say, and whose named columns have these types.
+    pub fn for_json<'a>(
+        &self,
+        types: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self, &'static str> {
         let typed = |(name, wanted): (&str, _)| {
             Ok((name.to_owned(), Type::from_str(wanted, true).map_err(|_| TYPES)?))
         };
         Ok(Self {
             input_format: Some(Format::Json),
             types: types.map(typed).collect::<Result<_, &str>>()?,
+            decimal: self.decimal,
+            date_order: self.date_order,
+            nulls: self.nulls.clone(),
             ..Self::default()
         })
+    }
+
+    /// Has these columns be text unless they are plain integers, so that `1.10` does not become `1.1`.
+    pub fn keeping_spelling(self, spelled: Vec<String>) -> Self {
+        Self { spelled, ..self }
     }
 
     /// Says whether a line of text that cannot be read is set aside, where it would be an error.

@@ -13,6 +13,8 @@ pub(super) struct End {
     pub(super) total: Option<u64>,
     /// Whether the last page is the first.
     pub(super) is_first: bool,
+    /// The last page's number, in the API's own count.
+    pub(super) number: u64,
 }
 
 impl End {
@@ -24,7 +26,7 @@ impl End {
             let ways = "`cursor`, `next_url`, `last_item`, `offset_param` or `page_param`";
             Err(match style {
                 Style::Link => format!(
-                    "{sign} says that there is more; say how to get it with {ways}, or pass single_page := true"
+                    "{sign} says that there is more; say how to get it with {ways}, or set `single_page`"
                 ),
                 Style::Cursor(pointer) => {
                     format!("{sign} says that there is more, but nothing is at cursor = {pointer:?}")
@@ -39,6 +41,9 @@ impl End {
             (Some(true), _) => return unnamed("`has_more`"),
             (_, Some(total)) if position < total => {
                 return Err(format!("the pages end after {position} items, short of the total of {total}"));
+            }
+            (None, Some(_)) => {
+                return signs.flag(true).map_or(Ok(()), |pointer| unnamed(&format!("{pointer:?}")));
             }
             (_, Some(_)) => return Ok(()),
             (Some(false), None) if style != Style::Number => return Ok(()),
@@ -58,18 +63,22 @@ impl End {
         let is_from_start = matches!(style, Style::Offset | Style::Number)
             || !["page", "offset", args.parameter().1].into_iter().any(begins_late);
         let counts = (is_counted || is_unproven) && is_from_start;
-        let pages = if is_counted { u64::MAX } else { 1 };
-        let pointer = signs
-            .flag(true)
-            .or(signs.next().filter(|_| is_unproven))
-            .or(signs.total(position, pages).filter(|_| counts));
+        // Counting has ended at an empty page, which need not be the API's last.
+        let may_go_on = is_unproven || (is_counted && page.items.is_empty());
+        let pointer = (signs.flag(true))
+            .or(signs.next().filter(|_| may_go_on))
+            .or(signs.cursor().filter(|_| is_unproven && style == Style::Link))
+            .or(signs.more_items_than(position).filter(|_| counts))
+            .or(signs
+                .more_pages_than(self.number.max(1))
+                .filter(|_| counts && (is_unproven || style == Style::Number)));
         let header = |name| page.response.header(name).filter(|value| !value.is_empty());
         match pointer {
             Some(pointer) => unnamed(&format!("{pointer:?}")),
-            None if is_unproven && style != Style::Link && next_link(page.response)?.is_some() => {
+            None if may_go_on && style != Style::Link && next_link(page.response)?.is_some() => {
                 unnamed("its Link header")
             }
-            None if is_unproven && header("x-next-page").is_some() => unnamed("its X-Next-Page header"),
+            None if may_go_on && header("x-next-page").is_some() => unnamed("its X-Next-Page header"),
             None if counts && header("x-total-count").and_then(|it| it.parse().ok()) > Some(position) => {
                 unnamed("its X-Total-Count header")
             }

@@ -29,15 +29,20 @@ impl<'a> Page<'a> {
             Some(items) => page.items = serde_json::from_str(items.get()).map_err(|_| no_array(args, ""))?,
             None if json.is_some_and(|json| !json.get().starts_with('{')) => return Err(no_array(args, "")),
             // Some APIs leave an empty array out.
-            None => {
-                if let Some(pointer) = page.signs().error() {
-                    return Err(no_array(args, &format!(", and something like an error at {pointer:?}")));
-                }
-            }
+            None => {}
+        }
+        if page.items.is_empty()
+            && let Some(pointer) = page.signs().error(page.lacks_its_array(args))
+        {
+            return Err(format!("it has no items, and something like an error at {pointer:?}"));
         }
         page.has_more = page.value("has_more", &args.has_more, "a boolean")?;
         page.total = page.value("total", &args.total, "a whole number")?;
         Ok(page)
+    }
+
+    pub(super) fn lacks_its_array(&self, args: &PaginateArgs) -> bool {
+        self.json.is_some() && self.at(&args.items).is_none()
     }
 
     /// What a pointer leads to, even if that is `null`.

@@ -17,8 +17,18 @@ struct Member<'a> {
     /// Its key in lower case, with nothing but the letters.
     name: String,
     json: &'a str,
-    /// Whether its object has an `id`. That is a thing, such as an order with a `total`, and no envelope.
+    /// Whether its object has an `id`. That is a thing, such as an order with a `total`, unless it is the page itself.
     is_of_a_thing: bool,
+}
+
+impl Member<'_> {
+    fn is_at_the_top(&self) -> bool {
+        self.pointer.rfind('/') == Some(0)
+    }
+
+    fn is_set(&self) -> bool {
+        !["null", "false", "0", "-1", "\"\"", "\"0\"", "{}", "[]"].contains(&self.json)
+    }
 }
 
 pub(super) struct Signs<'a>(Vec<Member<'a>>);
@@ -30,22 +40,19 @@ impl<'a> Signs<'a> {
         Self(members)
     }
 
-    fn find(&self, test: impl Fn(&str, &str) -> bool) -> Option<&str> {
-        self.0.iter().find(|it| !it.is_of_a_thing && test(&it.name, it.json)).map(|it| it.pointer.as_str())
+    fn find(&self, test: impl Fn(&Member<'_>) -> bool) -> Option<&str> {
+        let mut of_the_page = self.0.iter().filter(|it| !it.is_of_a_thing || it.is_at_the_top());
+        of_the_page.find(|it| test(it)).map(|it| it.pointer.as_str())
     }
 
     /// A boolean that says that more follow, or that none does.
     pub(super) fn flag(&self, says_more: bool) -> Option<&str> {
-        self.find(|name, json| match json.parse::<bool>() {
-            Ok(value)
-                if ["hasmore", "more", "hasnext", "hasnextpage", "moreresults", "istruncated"]
-                    .contains(&name) =>
-            {
+        self.find(|it| match (it.name.as_str(), it.json.parse::<bool>()) {
+            ("hasmore" | "more" | "hasnext" | "hasnextpage" | "moreresults" | "istruncated", Ok(value)) => {
                 value == says_more
             }
-            Ok(value) if ["done", "islast", "last", "lastpage", "islastpage"].contains(&name) => {
-                value != says_more
-            }
+            ("islast" | "lastpage" | "islastpage", Ok(value)) => value != says_more,
+            ("done" | "last", Ok(value)) => it.is_at_the_top() && value != says_more,
             _ => false,
         })
     }
@@ -53,32 +60,50 @@ impl<'a> Signs<'a> {
     /// A link or a cursor for the next page.
     pub(super) fn next(&self) -> Option<&str> {
         let kinds = ["page", "url", "uri", "link", "cursor", "token", "offset", "marker", "href"];
-        self.find(|name, json| {
-            let kind =
-                name.trim_start_matches("odata").strip_prefix("next").or(name.strip_prefix("continuation"));
+        self.find(|it| {
+            let kind = it
+                .name
+                .trim_start_matches("odata")
+                .strip_prefix("next")
+                .or(it.name.strip_prefix("continuation"));
             let is_next =
                 kind.is_some_and(|kind| kind.is_empty() || kinds.iter().any(|it| kind.contains(it)));
-            is_next && !name.contains("sync") && !["null", "false", "0", "-1", "\"\"", "{}"].contains(&json)
+            is_next && !it.name.contains("sync") && it.is_set()
         })
     }
 
-    /// A number of all items that is above `items`, or of all pages that is above `pages`.
-    pub(super) fn total(&self, items: u64, pages: u64) -> Option<&str> {
-        let of_items = [
-            "total",
-            "totalcount",
-            "totalitems",
-            "totalresults",
-            "totalsize",
-            "totalelements",
-            "totalrecords",
-            "odatacount",
-        ];
-        self.find(|name, json| match plain(json).parse::<u64>() {
-            Ok(total) if of_items.contains(&name) => total > items,
-            Ok(total) => ["totalpages", "pagecount", "lastpage"].contains(&name) && total > pages.max(1),
-            Err(_) => false,
+    /// A cursor that may be the next page's, though some APIs have one on their last page too.
+    pub(super) fn cursor(&self) -> Option<&str> {
+        let names = ["cursor", "after", "offset", "continue", "marker", "scrollid", "lastevaluatedkey"];
+        let is_token =
+            |it: &Member<'_>| it.json.starts_with(['"', '{']) && plain(it.json).parse::<u64>().is_err();
+        self.find(|it| names.contains(&it.name.as_str()) && it.is_set() && is_token(it))
+    }
+
+    /// A number of all items that is above this.
+    pub(super) fn more_items_than(&self, items: u64) -> Option<&str> {
+        let kinds = ["", "count", "items", "results", "size", "elements", "records"];
+        let is_total = |name: &str| {
+            name.strip_prefix("total").is_some_and(|kind| kinds.contains(&kind))
+                || ["odatacount", "numfound", "nbhits"].contains(&name)
+        };
+        self.number_above(items, is_total)
+    }
+
+    /// A number of all pages that is above this.
+    pub(super) fn more_pages_than(&self, pages: u64) -> Option<&str> {
+        self.number_above(pages, |name| {
+            ["totalpages", "pagecount", "lastpage", "pages", "nbpages"].contains(&name)
         })
+    }
+
+    fn number_above(&self, least: u64, is_named: impl Fn(&str) -> bool) -> Option<&str> {
+        self.find(|it| !it.is_of_a_thing && is_named(&it.name) && plain(it.json).parse().ok() > Some(least))
+    }
+
+    /// The pointers of the page's own members.
+    pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|it| it.is_at_the_top()).map(|it| it.pointer.as_str())
     }
 
     /// An array, and whether it has items. One that has comes first.
@@ -90,16 +115,19 @@ impl<'a> Signs<'a> {
         arrays.min_by_key(|(_, has_items)| !has_items)
     }
 
-    /// What some APIs answer with, under a status of 200.
-    pub(super) fn error(&self) -> Option<&str> {
-        let is_error = |it: &&Member<'_>| match it.name.as_str() {
-            "error" | "errors" | "message" | "errormessage" | "errormessages" => {
-                !["null", "false", "[]", "\"\""].contains(&it.json)
+    /// What some APIs answer with, under a status of 200. Any message counts on a page that `lacks_its_array`.
+    pub(super) fn error(&self, lacks_its_array: bool) -> Option<&str> {
+        let words = ["error", "fail", "limit", "denied", "invalid"];
+        self.find(|it| match it.name.as_str() {
+            "error" | "errors" | "errorcode" | "errormessage" | "errormessages" | "fault" => it.is_set(),
+            "message" | "msg" | "detail" => lacks_its_array && it.is_set(),
+            "ok" | "success" => it.is_at_the_top() && it.json == "false",
+            "status" | "code" if it.is_at_the_top() => {
+                let text = plain(it.json).to_ascii_lowercase();
+                matches!(text.parse(), Ok(400..600)) || words.iter().any(|word| text.contains(word))
             }
-            "ok" | "success" => it.json == "false",
             _ => false,
-        };
-        self.0.iter().find(is_error).map(|it| it.pointer.as_str())
+        })
     }
 }
 

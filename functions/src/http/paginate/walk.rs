@@ -11,6 +11,9 @@ use super::page::{Page, no_array};
 use super::parameter::{in_body, in_query, plain, with_body, with_query};
 use super::seen::{Digest, Seen, digest};
 
+/// With a new cursor each, a few pages of equal items may be real.
+const MOST_EQUAL_PAGES: i64 = 32;
+
 /// Cursors and jobs hold this layout.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Walk {
@@ -39,6 +42,10 @@ struct Course {
     other_array: Option<Option<String>>,
     /// Whether all items have come, unless this page has more.
     is_confirming: bool,
+    /// A Bloom filter of the keys of the pages that had the array.
+    keys: [u64; 4],
+    /// How many pages have had the items of the one before.
+    repeats: i64,
 }
 
 /// A cursor of format 1 ends before the course.
@@ -103,17 +110,24 @@ impl Walk {
         self.check_items_are_found(page, args)?;
         let is_same =
             !page.items.is_empty() && std::mem::replace(&mut self.course.last_items, items) == items;
+        self.course.repeats += i64::from(is_same);
         let mut step = Step { is_repeat: is_same && self.course.is_confirming, ..Step::default() };
         match style {
             _ if step.is_repeat => return Ok(step),
             Style::Single => return self.check_items_were_found(args).map(|()| step),
             Style::Offset | Style::Number | Style::LastItem(_) if is_same => return Err(not_advancing(args)),
-            Style::Cursor(pointer) if is_same && self.pages == 2 && page.cursor(pointer)?.is_some() => {
-                return Err(not_advancing(args));
+            Style::Cursor(pointer) if is_same && self.course.repeats + 1 == self.pages => {
+                let is_a_path = page.cursor(pointer)?.is_some_and(|json| plain(json).starts_with('/'));
+                if is_a_path || self.pages == MOST_EQUAL_PAGES {
+                    return Err(not_advancing(args));
+                }
             }
             _ => {}
         }
-        let next = self.next_request(page, first, args)?;
+        let next = match self.next_request(page, first, args)? {
+            Some(next) if self.is_stuck(&next, page, args)? => None,
+            next => next,
+        };
         let link = next
             .as_ref()
             .map_or(String::new(), |(url, token)| format!("{url}{}", token.as_deref().unwrap_or_default()));
@@ -132,13 +146,15 @@ impl Walk {
             return self.check_end(page, first, args).map(|()| step);
         }
         self.count(page, args)?;
-        let is_whole = self.course.total == Some(self.position(style));
+        // Any other style has a way of its own to end, and a total may be capped.
+        let is_whole =
+            matches!(style, Style::Offset | Style::Number) && self.course.total == Some(self.position(style));
         // A page size that shrank gives some items twice, which can make up the total too.
         let is_short = self.course.sizes.is_some_and(|(first, _)| (1..first).contains(&page.items.len()));
         self.course.is_confirming = is_whole && style == Style::Number && is_short && page.has_more.is_none();
         let goes_on = page.has_more.unwrap_or(!is_whole || self.course.is_confirming);
         if let Some(next) = next.filter(|_| goes_on) {
-            step.more = self.turn_to(next, page, args)?;
+            step.more = self.turn_to(next)?;
             step.warning =
                 (!step.more).then(|| "leads back to an earlier page, so it is taken for the last".into());
         } else if let (Style::Cursor(pointer) | Style::NextUrl(pointer), 1, true) =
@@ -188,17 +204,23 @@ impl Walk {
         })
     }
 
-    /// Says no if the request was made before.
-    fn turn_to(&mut self, next: Next, page: &Page<'_>, args: &PaginateArgs) -> Result<bool, String> {
-        let (request, last) = (identity(&next), self.request(args)?.0);
-        if !page.items.is_empty() && request == identity(&(last, self.course.token.clone())) {
-            return Err(match args.style() {
-                Style::Link | Style::NextUrl(_) => {
-                    "its next link leads to itself, so more may follow".to_owned()
-                }
-                _ => not_advancing(args),
-            });
+    /// Says whether a page that has items leads to itself, and fails if more may follow it.
+    fn is_stuck(&self, next: &Next, page: &Page<'_>, args: &PaginateArgs) -> Result<bool, String> {
+        let last = (self.request(args)?.0, self.course.token.clone());
+        let is_whole = page.total == Some(self.course.items + page.items.len() as u64);
+        match args.style() {
+            _ if page.items.is_empty() || identity(next) != identity(&last) => Ok(false),
+            _ if !page.has_more.unwrap_or(!is_whole) && self.course.repeats == 0 => Ok(true),
+            Style::Link | Style::NextUrl(_) => {
+                Err("its next link leads to itself, so more may follow".to_owned())
+            }
+            _ => Err(not_advancing(args)),
         }
+    }
+
+    /// Says no if the request was made before.
+    fn turn_to(&mut self, next: Next) -> Result<bool, String> {
+        let request = identity(&next);
         if !self.seen.is_new(request) {
             return Ok(false);
         }
@@ -227,8 +249,8 @@ impl Walk {
             (Style::Number, None) if size > first || last < first => Err(format!(
                 "it has {size} items after pages of {first} and {last}, so page numbers may skip or repeat items; give `total` to check them by"
             )),
-            (Style::Number, Some(total)) if self.position(Style::Number) > total => {
-                Err(format!("more items have come than the total of {total}, so some came twice"))
+            (style @ (Style::Offset | Style::Number), Some(total)) if self.position(style) > total => {
+                Err(format!("more items have come than the total of {total}, so some may have come twice"))
             }
             _ => Ok(()),
         }
@@ -246,6 +268,9 @@ impl Walk {
 
     /// A page without the array is empty, unless the pointer has never led to one and the page has items elsewhere.
     fn check_items_are_found(&mut self, page: &Page<'_>, args: &PaginateArgs) -> Result<(), String> {
+        if !page.lacks_its_array(args) {
+            page.signs().keys().flat_map(bits).for_each(|(word, bit)| self.course.keys[word] |= bit);
+        }
         self.course.other_array.take_if(|_| page.raw(&args.items).is_some());
         let Some(other) = self.course.other_array.as_mut() else { return Ok(()) };
         let signs = page.signs();
@@ -261,9 +286,30 @@ impl Walk {
 
     fn check_end(&self, page: &Page<'_>, first: &Url, args: &PaginateArgs) -> Result<(), String> {
         self.check_items_were_found(args)?;
-        End { items: self.position(args.style()), total: self.course.total, is_first: self.pages == 1 }
-            .check(page, first, args)
+        let (is_first, total) = (self.pages == 1, self.course.total);
+        if page.lacks_its_array(args) && self.course.keys != [0; 4] && page.has_more.is_none() {
+            self.check_is_a_page(page, args)?;
+        }
+        let number = self.course.start.max((args.style() != Style::Number).into()) + self.pages as u64 - 1;
+        End { items: self.position(args.style()), total, is_first, number }.check(page, first, args)
     }
+
+    /// A last page without its array could be an error under the status 200, unless it looks like those before it.
+    fn check_is_a_page(&self, page: &Page<'_>, args: &PaginateArgs) -> Result<(), String> {
+        let is_known = |key: &str| bits(key).all(|(word, bit)| self.course.keys[word] & bit != 0);
+        // A last page may hand over a token for a later walk.
+        let is_foreign = |key: &&str| !is_known(key) && !key.to_ascii_lowercase().contains("token");
+        match (page.signs().keys().find(is_foreign), &args.has_more) {
+            (Some(key), _) => Err(format!("it has no items, and {key:?}, which no page before it had")),
+            (_, Some(pointer)) => Err(format!("it has no items, and nothing at has_more = {pointer:?}")),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The places of a key in the Bloom filter.
+fn bits(key: &str) -> impl Iterator<Item = (usize, u64)> + use<> {
+    digest([key]).into_iter().take(6).map(|byte| (usize::from(byte / 64), 1 << (byte % 64)))
 }
 
 fn with_parameter(first: &Url, args: &PaginateArgs, json: &str) -> Next {
@@ -290,7 +336,8 @@ mod tests {
     #[test]
     fn a_cursor_of_format_2_is_read() {
         let sizes = [1, 5, 4];
-        let course = [&[1, 1, b'7', 2, 9, 1, 30][..], &sizes, &[3; 16], &[4; 16], &[1, 0, 1]].concat();
+        let course =
+            [&[1, 1, b'7', 2, 9, 1, 30][..], &sizes, &[3; 16], &[4; 16], &[1, 0, 1, 1, 2, 3, 4, 2]].concat();
         let stored = [&[1, b'a', 1, b'b', 6, 0][..], &course].concat();
         let walk: Walk = postcard::from_bytes(&stored).unwrap();
         let Course { token, start, items, total, sizes, last_items, landmark, .. } = &walk.course;
@@ -299,6 +346,7 @@ mod tests {
             (Some("7"), 2, 9, Some(30), Some((5, 4)))
         );
         assert_eq!((last_items[0], landmark[0], walk.pages, walk.is_confirming()), (3, 4, 3, true));
+        assert_eq!((walk.course.keys, walk.course.repeats), ([1, 2, 3, 4], 1));
         assert_eq!(postcard::to_stdvec(&walk).unwrap(), stored);
     }
 

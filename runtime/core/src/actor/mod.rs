@@ -5,14 +5,14 @@ mod outbox;
 use std::pin::pin;
 
 use futures::stream::BoxStream;
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt};
 
 pub(crate) use self::outbox::Outbox;
 pub use self::outbox::Replies;
 use crate::error::Phase;
 use crate::limits::within;
-use crate::substream::{Part, Substream};
-use crate::{Error, Input, Paging, Reply, Result};
+use crate::substream::{Part, Reporter, Substream};
+use crate::{Error, Input, Paging, Result};
 
 /// A substream's messages. The actor pulls them, so whatever feeds it is held back without a queue in between.
 pub type Mailbox = BoxStream<'static, Result<Input>>;
@@ -36,8 +36,8 @@ pub(crate) async fn run(substream: &mut Substream, mailbox: &mut Mailbox, outbox
         while !substream.has_ended() {
             let input = next_input(substream, mailbox).await?;
             // Boxed, so that an idle actor's future stays small.
-            let stepped = match substream.progress() {
-                Some(progress) => Box::pin(telling(progress, outbox, substream.step(input))).await,
+            let stepped = match substream.reporter() {
+                Some(reporter) => Box::pin(reporting(reporter, outbox, substream.step(input))).await,
                 None => Box::pin(substream.step(input)).await,
             };
             if let Some(reply) = stepped.map_err(Exit::Failed)? {
@@ -54,17 +54,27 @@ pub(crate) async fn run(substream: &mut Substream, mailbox: &mut Mailbox, outbox
     }
 }
 
-/// Sends the replies that tell of `progress`, until the step is done.
-async fn telling<T>(
-    progress: impl Stream<Item = Reply>,
+/// Sends the reporter's replies, until the step is done.
+async fn reporting<T>(
+    reporter: Reporter,
     outbox: &Outbox,
     step: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    tokio::select! {
+    let reports = async {
+        loop {
+            outbox.send(reporter.next().await).await?;
+        }
+    };
+    let stepped = tokio::select! {
         biased;
         stepped = step => stepped,
-        Err(error) = progress.map(Ok).try_for_each(|reply| outbox.send(reply)) => Err(error),
+        failed = reports => return failed,
+    };
+    if let Some(last) = stepped.is_err().then(|| reporter.last()).flatten() {
+        // The step's own error matters more than a reader that has gone.
+        let _ = outbox.send(last).await;
     }
+    stepped
 }
 
 /// Under [`Paging::Push`] the actor sends itself [`Input::Resume`], for the next page or the next batch of a scan.

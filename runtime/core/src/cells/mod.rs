@@ -41,7 +41,10 @@ pub(crate) fn spell_type(field: &Field) -> String {
         leaf => format!("{leaf:?}"),
     };
     let children = Vec::from_iter(children(plain).into_iter().map(|child| spell_type(child)));
-    format!("{}{name}[{}]", field.extension_type_name().unwrap_or_default(), children.join(","))
+    let extension =
+        field.extension_type_name().map(|name| (name, field.extension_type_metadata().unwrap_or_default()));
+    let extension = extension.map(|(name, metadata)| format!("{name}({}:{metadata})", metadata.len()));
+    format!("{}{name}[{}]", extension.unwrap_or_default(), children.join(","))
 }
 
 /// Whether it has a dictionary whose order has a meaning, which cells do not keep.

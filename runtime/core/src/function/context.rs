@@ -278,6 +278,11 @@ impl<A> Context<A> {
         self.scope.tally.iter().for_each(|tally| tally.retried(cause));
     }
 
+    /// Warns the server's log at once, and the caller with its next reply, where [`log`](Self::log) waits for the call's end.
+    pub fn announce(&self, warning: impl Into<String>) {
+        self.scope.tally.iter().zip([warning.into()]).for_each(|(tally, warning)| tally.announce(warning));
+    }
+
     /// Whether this call's outcome is no longer wanted, because its deadline has passed or its caller has gone.
     ///
     /// The runtime drops such a call at its next `.await`, but cannot stop a thread. So a long loop should ask, and

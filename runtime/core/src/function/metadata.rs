@@ -34,6 +34,7 @@ pub struct Metadata {
     pub secrets: Vec<SecretLookup>,
     /// The kinds of secret that it introduces.
     pub secret_types: Vec<SecretType>,
+    pub(crate) checking_arguments: Vec<String>,
 }
 
 /// Whether equal arguments give equal results.
@@ -86,6 +87,12 @@ impl Function {
     /// Says whether equal arguments give equal results. By default they do.
     pub fn with_stability(self, stability: Stability) -> Self {
         self.declare(|metadata| metadata.stability = stability)
+    }
+
+    /// Says that an argument can fail a row, and changes no answer. A [job](crate::Call::job) then shares its answers
+    /// among all the values of that argument.
+    pub fn with_checking_argument(self, name: impl Into<String>) -> Self {
+        self.declare(|metadata| metadata.checking_arguments.push(name.into()))
     }
 
     /// Says that a NULL argument can give something other than NULL, so that an engine must still call it.

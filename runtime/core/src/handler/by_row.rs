@@ -42,10 +42,12 @@ impl ByRow {
     pub(super) fn new(
         function: &Function,
         request: &Request,
+        input: &Schema,
         bound: SchemaRef,
         keys: Option<Keys>,
     ) -> Result<(Self, SchemaRef)> {
-        if let Some(field) = bound.fields().iter().find(|field| has_ordered_dictionary(field)) {
+        let keyed = input.fields().iter().filter(|_| keys.is_some());
+        if let Some(field) = keyed.chain(bound.fields()).find(|field| has_ordered_dictionary(field)) {
             return Err(Error::invalid(format!(
                 "a job or on_error would lose the order of the dictionary in `{}`",
                 field.name()

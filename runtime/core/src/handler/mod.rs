@@ -20,6 +20,7 @@ pub(crate) use self::checks::{check_same_columns, nullable};
 pub use self::reply::Reply;
 pub(crate) use self::resolve::check_constants;
 use self::resolve::{Resolved, resolve};
+use crate::args::Supplied;
 use crate::batch::find_column;
 use crate::call::{Request, Secrets};
 use crate::error::Phase;
@@ -81,7 +82,10 @@ impl Binding {
             disk: invocation.services.disk.clone(),
         });
         let timer = Timer::new(lane, None);
-        let constants = request.job.as_ref().map(|_| supplied.clone());
+        let is_keyed =
+            |it: &&Supplied| !function.metadata().checking_arguments.iter().any(|name| *name == *it.name);
+        let constants =
+            request.job.as_ref().map(|_| Vec::from_iter(supplied.iter().filter(is_keyed).cloned()));
         let bind = function.definition.clone().bind(supplied, environment.clone(), timer.clone());
         let span = tracing::debug_span!(parent: span, "call", phase = "bind");
         let (schema, bound) = timer.run(&entry.binding, Phase::Bind, bind.instrument(span)).await?;
@@ -93,7 +97,7 @@ impl Binding {
         let (by_row, schema) = if request.is_by_row() {
             let keys =
                 constants.map(|it| Keys::new(call, function.state_version, &it, &intake.schema, &schema));
-            ByRow::new(function, request, schema, keys)
+            ByRow::new(function, request, &intake.schema, schema, keys)
                 .map(|(by_row, shown)| (Some(Box::new(by_row)), shown))?
         } else {
             (None, schema)

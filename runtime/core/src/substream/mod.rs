@@ -23,6 +23,7 @@ use tracing::{Instrument, Span};
 use self::answer::Answer;
 pub(crate) use self::checkpoint::Checkpoint;
 pub use self::input::Input;
+pub(crate) use self::report::Reporter;
 use crate::admission::{Admitted, Progress};
 use crate::coordinator::{Attempt, Coordinator};
 use crate::error::Phase;

@@ -1,5 +1,6 @@
 //! Tells the caller what has become of its rows: with each reply, and between replies if it has asked.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Part, Substream};
@@ -9,25 +10,15 @@ use crate::{Level, Log, Paging, Reply};
 const PERIOD: Duration = Duration::from_millis(250);
 
 impl Substream {
-    /// Replies without rows, one each time that the counts have changed, for as long as the next step takes.
-    pub(crate) fn progress(&self) -> Option<impl futures::Stream<Item = Reply> + use<>> {
+    /// What tells of the counts during the next step, if the caller has asked.
+    pub(crate) fn reporter(&self) -> Option<Reporter> {
         let is_wanted = self.supervisor.invocation.call.request.progress && self.paging() == Paging::Push;
         if !is_wanted || matches!(self.part, Part::Scan(_)) {
             return None;
         }
         let (shape, tally) = (&self.supervisor.binding.shape, self.supervisor.tally.clone());
-        let empty = Reply {
-            sequence: self.batches,
-            more: true,
-            ..shape.number_rows(shape.no_rows(), self.rows).ok()?
-        };
-        Some(futures::stream::unfold((tally, empty), |(tally, empty)| async {
-            let told = tally.counts();
-            while tally.counts() == told {
-                tokio::time::sleep(PERIOD).await;
-            }
-            Some((with_counts(empty.clone(), &tally), (tally, empty)))
-        }))
+        let empty = shape.number_rows(shape.no_rows(), self.rows).ok()?;
+        Some(Reporter { tally, empty: Reply { sequence: self.batches, more: true, ..empty } })
     }
 
     pub(super) fn with_counts(&self, reply: Reply) -> Reply {
@@ -40,9 +31,29 @@ impl Substream {
     }
 }
 
+/// Makes replies without rows.
+pub(crate) struct Reporter {
+    tally: Arc<Tally>,
+    empty: Reply,
+}
+
+impl Reporter {
+    /// Waits until there is news.
+    pub(crate) async fn next(&self) -> Reply {
+        let told = self.tally.counts();
+        while self.tally.counts() == told && !self.tally.has_notice() {
+            tokio::time::sleep(PERIOD).await;
+        }
+        with_counts(self.empty.clone(), &self.tally)
+    }
+
+    /// The counts that a failed step leaves, if they say anything.
+    pub(crate) fn last(&self) -> Option<Reply> {
+        self.tally.is_notable().then(|| with_counts(self.empty.clone(), &self.tally))
+    }
+}
+
 fn with_counts(mut reply: Reply, tally: &Tally) -> Reply {
-    let warning =
-        tally.take_first_failure().map(|cause| format!("a row failed, and the call goes on: {cause}"));
-    reply.logs.extend(warning.map(|warning| Log::new(Level::Warn, warning)));
+    reply.logs.extend(tally.take_notice().map(|notice| Log::new(Level::Warn, notice)));
     Reply { counts: Some(Box::new(tally.counts())), ..reply }
 }

@@ -47,7 +47,7 @@ impl Supervisor {
     }
 
     /// Nothing is called again for a name alone if each call matters, or if the failure may well be chance.
-    fn may_search(&self, error: &Error) -> bool {
+    pub(crate) fn may_search(&self, error: &Error) -> bool {
         let function = &self.binding.function;
         function.restarts
             && !function.has_effects()

@@ -186,6 +186,16 @@ async fn only_the_rows_that_failed_are_tried_again() {
 }
 
 #[tokio::test]
+async fn a_volatile_function_is_not_called_again_to_find_the_row_that_fails_its_call() {
+    let hook = Hook::new(async |_| Err(Error::invalid("no")));
+    let function = count(&hook).with_input_rows_per_call(32).with_stability(Stability::Volatile);
+    let rig = Rig::new();
+    let outcome = run(&rig.start(function, |_| {}), Call::new("count").job("j"), batches(0..32, 32)).await;
+    assert_fails(outcome, "invalid_argument", "no");
+    assert_eq!(hook.calls(), 1);
+}
+
+#[tokio::test]
 async fn a_job_at_its_limit_keeps_what_was_paid_for() {
     let rig = Rig::new();
     let small = rig.start(rig.bill().with_input_rows_per_call(10), |limits| limits.max_job_bytes = 1000);

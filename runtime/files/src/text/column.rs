@@ -156,8 +156,9 @@ pub(super) fn misfit(name: &str, wanted: Type, value: &str) -> Option<String> {
         _ => None,
     };
     let mut readings = readings.into_iter().chain(readings.into_iter().filter_map(in_nanos));
-    let fits =
-        is_missing(trim(value)) || readings.any(|reading| Column::new("", reading).try_push(value).is_some());
+    let fits = is_missing(trim(value))
+        || ((wanted != Type::Decimal || non_finite(trim(value)).is_none())
+            && readings.any(|reading| Column::new("", reading).try_push(value).is_some()));
     (!fits).then(|| format!("{} in column {} does not fit its --type", quote(value), quote(name)))
 }
 

@@ -47,7 +47,7 @@ impl Survey for Cells<'_> {
         for (name, written) in names.iter().zip(&layout.names) {
             let entry = self.columns.entry(name.clone());
             places.push(entry.index());
-            entry.or_insert_with(|| (Evidence::new(options.type_of(name)), false)).1 |= !written.is_empty();
+            entry.or_insert_with(|| (Evidence::new(name, options), false)).1 |= !written.is_empty();
         }
         ensure!(self.columns.len() <= MAX_COLUMNS, "with it there are more than {MAX_COLUMNS} columns");
         self.delimiters.extend(Some(layout.dialect.delimiter).filter(|it| !self.delimiters.contains(it)));
@@ -178,8 +178,11 @@ fn each_row(
 /// Why a row is set aside. `typed` has an entry for each column.
 fn fault(record: &Record, typed: &[Option<(String, Type)>], options: &InputOptions) -> Option<String> {
     let (width, wanted) = (record.width(), typed.len());
-    let miscounted =
-        (width != wanted).then(|| format!("the table has {wanted} columns, and this row {width}"));
+    // A stray quote may have made one row of several good ones.
+    if width != wanted && record.written.trim_end().contains(['\r', '\n']) {
+        return None;
+    }
+    let miscounted = (width != wanted).then(|| format!("its number of cells is {width}, and not {wanted}"));
     let mut cells = typed.iter().zip(record.cells()).filter(|(_, cell)| !options.is_null(cell));
     let misfit = || {
         cells.find_map(|(typed, cell)| typed.as_ref().and_then(|(name, wanted)| misfit(name, *wanted, cell)))

@@ -77,6 +77,8 @@ enum Kind {
 #[derive(Default)]
 pub(super) struct Evidence {
     wanted: Option<Type>,
+    /// Whether any value but a plain integer makes it text.
+    keeps_spelling: bool,
     /// By `Kind`.
     counts: [u64; 4],
     firsts: [Witness; 4],
@@ -104,8 +106,9 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    pub(super) fn new(wanted: Option<Type>) -> Self {
-        Self { wanted, ..Self::default() }
+    pub(super) fn new(name: &str, options: &InputOptions) -> Self {
+        let keeps_spelling = options.spelled.iter().any(|spelled| spelled == name);
+        Self { wanted: options.type_of(name), keeps_spelling, ..Self::default() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -118,6 +121,8 @@ impl Evidence {
             return;
         }
         let value = trim(value);
+        self.has_identifier |=
+            self.keeps_spelling && !value.parse::<i64>().is_ok_and(|n| n.to_string() == value);
         let kind = if self.see_number(value, line) {
             Kind::Number
         } else if self.see_moment(value, line) {
@@ -136,6 +141,7 @@ impl Evidence {
 
     /// Takes in a JSON string, which is text or a date unless `--type` says otherwise.
     pub(super) fn see_string(&mut self, value: &str, line: Line<'_>) {
+        self.has_identifier |= self.keeps_spelling;
         if self.wanted.is_some() {
             self.see_cell(value, line);
         } else if self.counts[Kind::Word as usize] < ENOUGH_WORDS + self.quoted_floats {

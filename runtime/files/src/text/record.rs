@@ -53,7 +53,8 @@ impl Record {
         self.text.is_empty() && self.quoted.is_empty() && self.fault.is_none()
     }
 
-    /// Moves to the next row, if there is one. If it `sets_aside`, a line whose quotes are wrong is a row with a fault.
+    /// Moves to the next row, if there is one. If it `sets_aside`, a line whose quotes are wrong, but all closed, is a row
+    /// with a fault.
     pub(super) fn read(&mut self, text: &mut Text, dialect: Dialect, sets_aside: bool) -> Result<bool> {
         while !(text.ended() && text.rest().is_empty()) {
             (self.line, self.fault) = (text.line(), None);
@@ -63,9 +64,11 @@ impl Record {
                     text.extend()?;
                     continue;
                 }
-                Err(fault) if sets_aside => {
-                    self.fault = Some(fault.to_string());
-                    (text.line_length()?, 1)
+                Err(fault) if sets_aside && self.fault.is_some() => {
+                    let bytes = text.line_length()?;
+                    // The next line could be the inside of a cell, and pass for a row.
+                    ensure!(text.rest()[..bytes].matches('"').count().is_multiple_of(2), fault);
+                    (bytes, 1)
                 }
                 Err(fault) => return Err(fault),
             };
@@ -125,7 +128,9 @@ impl Record {
                     // The quotes are part of the text, as in: "Heroes" (live)
                     self.text.push_str(cell);
                 } else {
-                    bail!("text follows the quoted cell on line {line}; {STYLES}");
+                    let fault = format!("text follows the quoted cell on line {line}; {STYLES}");
+                    self.fault = (line_breaks(&rest[..after]) == 0).then(|| fault.clone());
+                    bail!(fault);
                 }
                 end = after;
             } else {

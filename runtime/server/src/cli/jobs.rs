@@ -36,6 +36,8 @@ pub(super) struct Jobs {
 
 #[derive(Subcommand)]
 enum Action {
+    /// Lists the jobs, which is the default
+    List,
     /// Deletes a job with its answers, so that its rows are called for again
     Delete {
         /// The job
@@ -64,7 +66,7 @@ impl Jobs {
             );
             let client = self.remote.connect().await?;
             return match &self.action {
-                None => print(&table(&client.jobs().await.map_err(from_server)?)),
+                None | Some(Action::List) => print(&table(&client.jobs().await.map_err(from_server)?)),
                 Some(Action::Delete { name }) => client.delete_job(name).await.map_err(from_server),
             };
         }

@@ -61,7 +61,7 @@ impl Slice {
                 Err(error) => {
                     check_is_a_rows(&own, &error, is_repeat)?;
                     if part.len() > 1 {
-                        if !own.binding.function.restarts {
+                        if own.invocation.call.request.on_error == OnError::Fail && !own.may_search(&error) {
                             return Err(error);
                         }
                         parts.extend(halves(part).map(|half| (half, true)));

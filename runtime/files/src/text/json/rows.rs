@@ -1,6 +1,7 @@
 //! Splits JSON text into rows, and values into their parts.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::LazyLock;
@@ -22,13 +23,15 @@ pub(super) struct Rows<'a> {
     text: Text,
     options: &'a InputOptions,
     in_array: bool,
+    /// Whether a line was set aside that may have been the start of a longer row.
+    has_open_reject: bool,
     pub first_bare_word: Option<u64>,
 }
 
 impl<'a> Rows<'a> {
     pub(super) fn new(mut text: Text, options: &'a InputOptions) -> Result<Self> {
         text.skip_lines(options.skip_rows.unwrap_or(0))?;
-        Ok(Self { text, options, in_array: false, first_bare_word: None })
+        Ok(Self { text, options, in_array: false, has_open_reject: false, first_bare_word: None })
     }
 
     /// Shows `visit` the next row and its line, if there is one.
@@ -68,13 +71,14 @@ impl<'a> Rows<'a> {
                     (1, false)
                 }
                 [b'{', ..] => {
-                    let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<Object<'_>>();
-                    match stream.next().context("a row is missing")? {
-                        Ok(object) => (stream.byte_offset(), take(&object, &rest[..stream.byte_offset()])?),
+                    let (mut stream, quoted) =
+                        (serde_json::Deserializer::from_str(rest).into_iter::<Object<'_>>(), OnceCell::new());
+                    let (object, length) = match stream.next().context("a row is missing")? {
+                        Ok(object) => (object, stream.byte_offset()),
                         Err(error) => {
-                            let (quoted, length) = with_words_quoted(rest);
-                            let Ok(object) = serde_json::from_str(&quoted) else {
-                                let is_cut = length == rest.len() && quoted.len() > length;
+                            let (quoted, length) = quoted.get_or_init(|| with_words_quoted(rest));
+                            let Ok(object) = serde_json::from_str(quoted) else {
+                                let is_cut = *length == rest.len() && quoted.len() > *length;
                                 match self.explain(&error, is_cut) {
                                     Some(fault) => self.reject(fault, set_aside)?,
                                     None => self.text.extend()?,
@@ -82,9 +86,23 @@ impl<'a> Rows<'a> {
                                 continue;
                             };
                             self.first_bare_word.get_or_insert(line);
-                            (length, take(&object, &rest[..length])?)
+                            (object, *length)
+                        }
+                    };
+                    // A brace too many makes an object of the first part of a row.
+                    match rest[length..].trim_start_matches([' ', '\t', ',']).as_bytes() {
+                        _ if !options.sets_aside || self.in_array => {}
+                        [] if !self.text.ended() => {
+                            self.text.extend()?;
+                            continue;
+                        }
+                        [] | [b'\r' | b'\n' | b'{', ..] => {}
+                        _ => {
+                            self.reject(format!("text follows the object on line {line}"), set_aside)?;
+                            continue;
                         }
                     }
+                    (length, take(&object, &rest[..length])?)
                 }
                 _ => {
                     self.reject(
@@ -126,10 +144,13 @@ impl<'a> Rows<'a> {
         ensure!(self.options.sets_aside, fault);
         let length = self.text.line_length()?;
         let (line, after) = self.text.rest().split_at(length);
+        let goes_on = line.starts_with('{') && after.starts_with([' ', '\t', '"', '}']);
+        let is_a_tail = self.has_open_reject && line.starts_with(['"', '}', ']']);
         ensure!(
-            !self.in_array && !after.starts_with([' ', '\t', '"', '}']),
+            !(self.in_array || goes_on || is_a_tail),
             "{fault}; it is not set aside, because the rows are not one on each line"
         );
+        self.has_open_reject |= line.trim_end().ends_with(['{', '[', ':', ',']);
         set_aside(self.text.line(), fault, line)?;
         self.text.advance(length, 1);
         Ok(())

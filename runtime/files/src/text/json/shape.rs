@@ -63,7 +63,7 @@ impl Keys {
             "with {} on line {line} there are more than {MAX_COLUMNS} keys; --type NAME=text keeps an object as JSON",
             quote(&path)
         );
-        self.shapes.insert(key.to_owned(), Shape::new(path.clone(), cx.options.type_of(&path)));
+        self.shapes.insert(key.to_owned(), Shape::new(path.clone(), cx.options));
         cx.paths.push(path);
         Ok(self.shapes.len() - 1)
     }
@@ -86,8 +86,8 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    fn new(path: String, wanted: Option<Type>) -> Self {
-        let scalars = Evidence::new(wanted);
+    fn new(path: String, options: &InputOptions) -> Self {
+        let (wanted, scalars) = (options.type_of(&path), Evidence::new(&path, options));
         Self { path, wanted, scalars, items: None, keys: None, mixed_at: None, last_object: 0 }
     }
 
@@ -105,7 +105,7 @@ impl Shape {
             Value::String(text) => self.scalars.see_string(&text, (line, &cx.suffix)),
             Value::Array(items) => {
                 let shape =
-                    self.items.get_or_insert_with(|| Box::new(Self::new(self.path.clone(), self.wanted)));
+                    self.items.get_or_insert_with(|| Box::new(Self::new(self.path.clone(), cx.options)));
                 items.into_iter().try_for_each(|item| shape.see(item, depth + 1, line, cx))?;
             }
             Value::Object(object) => {

@@ -80,17 +80,26 @@ impl Picked {
     }
 
     /// The function's input, from a batch that has only these columns or else all of the input's.
-    pub(super) fn of(&self, batch: &RecordBatch, has_all: bool) -> anyhow::Result<RecordBatch> {
+    pub(super) fn of(
+        &self,
+        batch: &RecordBatch,
+        has_all: bool,
+        earlier_rows: usize,
+    ) -> anyhow::Result<RecordBatch> {
         let batch = if has_all { batch.project(&self.indices)? } else { batch.clone() };
-        let mut places = 0..batch.num_columns();
-        let columns = self.sources.iter().map(|source| match source {
-            Source::Column => Ok(batch.column(places.next().context("a column is missing")?).clone()),
-            Source::Template(template) => {
-                template.fill(&batch.project(&Vec::from_iter(places.by_ref().take(template.columns.len())))?)
-            }
-            Source::Nulls => Ok(new_null_array(&DataType::Utf8, batch.num_rows())),
-        });
-        Ok(assemble(&self.schema, columns.collect::<anyhow::Result<_>>()?, batch.num_rows())?)
+        let (mut places, mut columns) = (0..batch.num_columns(), Vec::<ArrayRef>::new());
+        for source in &self.sources {
+            columns.push(match source {
+                Source::Column => batch.column(places.next().context("a column is missing")?).clone(),
+                Source::Template(template) => {
+                    let values =
+                        batch.project(&Vec::from_iter(places.by_ref().take(template.columns.len())))?;
+                    template.fill(&values, earlier_rows, columns.first().and_then(|urls| urls.nulls()))?
+                }
+                Source::Nulls => new_null_array(&DataType::Utf8, batch.num_rows()),
+            });
+        }
+        Ok(assemble(&self.schema, columns, batch.num_rows())?)
     }
 }
 

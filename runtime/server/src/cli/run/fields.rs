@@ -45,13 +45,18 @@ impl FromStr for Pick {
             parts.ok_or("expected NAME=POINTER or NAME:TYPE=POINTER, such as city=/address/city")?;
         let (name, wanted) =
             name.rsplit_once(':').map_or((name, None), |(name, wanted)| (name, Some(wanted.to_owned())));
-        InputOptions::for_json(wanted.iter().map(|wanted| (name, wanted.as_str())))?;
+        InputOptions::default().for_json(wanted.iter().map(|wanted| (name, wanted.as_str())))?;
         Ok(Self { name: name.to_owned(), wanted, pointer: pointer.to_owned() })
     }
 }
 
+/// The fields of a run, and how the values in its files are spelled.
+#[derive(Clone, Copy)]
+pub(super) struct Picks<'a>(pub &'a [Pick], pub &'a InputOptions);
+
 pub(super) struct Fields {
     picks: Vec<Pick>,
+    options: InputOptions,
     /// The places of the JSON and of `error` in the function's output.
     source: usize,
     error: Option<usize>,
@@ -71,7 +76,7 @@ pub(super) struct Fields {
 impl Fields {
     /// `answered` is the function's output, and `rows` that with any kept columns.
     pub(super) fn new(
-        picks: &[Pick],
+        Picks(picks, options): Picks<'_>,
         answered: &Schema,
         rows: &SchemaRef,
         columns: &[String],
@@ -94,7 +99,9 @@ impl Fields {
         let wanted =
             if columns.is_empty() { (0..all.len()).collect() } else { find_all(&Schema::new(all), columns)? };
         let kept = Vec::from_iter(wanted.iter().copied().filter(|&at| at < rows.fields().len()));
+        let types = picks.iter().filter_map(|pick| Some((pick.name.as_str(), pick.wanted.as_deref()?)));
         Ok(Self {
+            options: options.for_json(types).map_err(anyhow::Error::msg)?,
             picks: picks.to_vec(),
             source,
             error: text("error").filter(|&at| *answered.field(at).data_type() == DataType::Utf8),
@@ -189,10 +196,8 @@ impl Fields {
             let none = self.picks.iter().map(|pick| (&pick.name, new_empty_array(&DataType::Utf8), true));
             return join(RecordBatch::try_from_iter_with_nullable(none)?);
         }
-        let types = self.picks.iter().filter_map(|pick| Some((pick.name.as_str(), pick.wanted.as_deref()?)));
-        let (options, mut notes) =
-            (InputOptions::for_json(types).map_err(anyhow::Error::msg)?, Notes::default());
-        let read = Table::open(&[values.path().into()], &options, &Arc::default(), &mut notes)
+        let mut notes = Notes::default();
+        let read = Table::open(&[values.path().into()], &self.options, &Arc::default(), &mut notes)
             .and_then(|table| table.read(&Vec::from_iter(0..self.picks.len()), &mut join));
         // The messages are those for a file, whose lines are the rows here.
         let reworded =

@@ -16,11 +16,12 @@ pub(super) struct JobOptions {
     #[arg(long, value_name = "NAME")]
     pub job: Option<String>,
 
-    /// What a row that fails does: `fail` the run, give its message in a last `column`, or give `null`
+    /// What a row that fails does: `fail` the run, give its message in a last `column`, or give `null`. Those of
+    /// http_fetch always have their column; see --max-errors
     #[arg(long, value_name = "fail|column|null", default_value = "fail", value_parser = parsed::<OnError>)]
     on_error: OnError,
 
-    /// How many rows may fail before the run does, such as 100 or 5% [default: any number]
+    /// How many rows may fail alone, under --on-error or in http_fetch, before the run does, such as 100 or 5% [default: any number]
     #[arg(long, value_name = "N|N%", value_parser = parsed::<MaxErrors>)]
     max_errors: Option<MaxErrors>,
 

@@ -32,7 +32,7 @@ use tokio::task::spawn_blocking;
 
 use self::arguments::Assignment;
 use self::columns::Picked;
-use self::fields::Pick;
+use self::fields::{Pick, Picks};
 use self::job::JobOptions;
 use self::output::{Destination, OutputOptions, ReaderLeft};
 use self::progress::Progress;
@@ -220,6 +220,10 @@ impl Run {
         progress.shown_during(writing).await
     }
 
+    fn picks(&self) -> Picks<'_> {
+        Picks(&self.fields, &self.input_options)
+    }
+
     fn check_against(&self, kind: Kind) -> anyhow::Result<()> {
         let name = &self.function;
         ensure!(
@@ -255,6 +259,11 @@ impl Run {
         for argument in &self.arguments {
             call = call.arg(&argument.name, argument.value(signature)?);
         }
+        // So that a page of HTML is a failed row, which a job tries again.
+        let may_check = self.function == "http_fetch" && signature.parameters("json").next().is_some();
+        if may_check && !self.fields.is_empty() && self.arguments.iter().all(|given| given.name != "json") {
+            call = call.arg("json", true);
+        }
         for setting in &self.settings {
             call = call.setting(&setting.name, setting.value(signature)?);
         }
@@ -279,7 +288,7 @@ impl Run {
     ) -> anyhow::Result<Sink> {
         let (_, substreams) = target.open(call, None, self.substreams.into()).await.map_err(from_server)?;
         let mut sink =
-            Sink::start(destination, &substreams[0].schema, None, &self.fields, &self.columns, progress)?;
+            Sink::start(destination, &substreams[0].schema, None, self.picks(), &self.columns, progress)?;
         let heard = substreams.into_iter().enumerate().map(|(id, substream)| {
             let progress = progress.clone();
             substream.replies.inspect_ok(move |reply| progress.hear(id, reply)).boxed()
@@ -300,8 +309,11 @@ impl Run {
         rejects: Option<Arc<Rejects>>,
         progress: &Progress,
     ) -> anyhow::Result<Sink> {
-        let (paths, options) =
-            (self.paths.clone(), self.input_options.clone().setting_aside(rejects.is_some()));
+        let templates = self.url.iter().chain(&self.headers);
+        let spelled =
+            templates.filter_map(|text| template::split(text).ok()).flat_map(|(_, names)| names).collect();
+        let options = self.input_options.clone().setting_aside(rejects.is_some()).keeping_spelling(spelled);
+        let paths = self.paths.clone();
         let counter = progress.bytes_read();
         let source = spawn_blocking(move || input::open(&paths, &options, &counter)).await??;
         progress.expect_bytes(source.total_bytes);
@@ -315,7 +327,7 @@ impl Run {
             target.open(call, Some(picked.schema.clone()), count).await.map_err(from_server)?;
         let kept = self.keep.then_some((&source.schema, signature.kind));
         let mut sink =
-            Sink::start(destination, &substreams[0].schema, kept, &self.fields, &self.columns, progress)?;
+            Sink::start(destination, &substreams[0].schema, kept, self.picks(), &self.columns, progress)?;
 
         let dealt = rotation::deal(source, progress.bytes_read(), picked, self.keep, rejects, mailboxes);
         rotation::collect(dealt, substreams, &mut sink, progress).await?;

@@ -64,8 +64,8 @@ impl Progress {
             done => format!("{} rows done{}", HumanCount(done), summary::brief(&counts)),
         };
         match self.bytes_read.load(Ordering::Relaxed) {
-            0 => rows,
-            bytes => format!("{} read, {rows}", HumanBytes(bytes)),
+            bytes @ 1.. if counts.answered == 0 => format!("{} read, {rows}", HumanBytes(bytes)),
+            _ => rows,
         }
     }
 

@@ -50,16 +50,19 @@ pub(super) fn deal(
         // Without --keep, a column that the function does not get is not even read.
         let wanted = if keep { (0..source.schema.fields().len()).collect() } else { picked.indices.clone() };
         let (mut order, gone) = ((0..mailboxes.len()).cycle(), "the run has ended");
-        let mut set_aside = move |lines: &[_]| rejects.iter().try_for_each(|rejects| rejects.write(lines));
+        let mut set_aside = |lines: &[_]| rejects.iter().try_for_each(|rejects| rejects.write(lines));
+        let mut earlier_rows = 0;
         let read = source.read_setting_aside(&wanted, &mut set_aside, &mut |batch| {
-            let input = picked.of(&batch, keep)?;
+            let input = picked.of(&batch, keep, earlier_rows)?;
+            earlier_rows += batch.num_rows();
             let (rows, bytes_read) = (batch.num_rows(), bytes_read.load(Ordering::Relaxed));
             // The collector is told first, so that it looks at a substream that has failed, and learns why.
             let dealt = Dealt { rows, bytes_read, kept: keep.then_some(batch) };
             collector.blocking_send(Ok(Some(dealt))).ok().context(gone)?;
             mailboxes[order.next().unwrap_or(0)].blocking_send(Input::Batch(input)).ok().context(gone)
         });
-        drop(set_aside);
+        let read =
+            read.and(rejects.filter(|_| earlier_rows == 0).map_or(Ok(()), |rejects| rejects.refuse_any()));
         if let Err(error) = read {
             return collector.blocking_send(Err(error)).ok();
         }

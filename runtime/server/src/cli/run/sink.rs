@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 use super::columns::Beside;
-use super::fields::{Fields, Pick};
+use super::fields::{Fields, Picks};
 use super::output::{Destination, Output};
 use super::progress::Progress;
 
@@ -30,14 +30,14 @@ impl Sink {
         destination: Destination,
         answered: &SchemaRef,
         kept: Option<(&SchemaRef, Kind)>,
-        picks: &[Pick],
+        picks: Picks<'_>,
         columns: &[String],
         progress: &Progress,
     ) -> anyhow::Result<Self> {
-        let own_columns = if picks.is_empty() { columns } else { &[] };
+        let own_columns = if picks.0.is_empty() { columns } else { &[] };
         let beside = kept.map(|(input, kind)| Beside::new(input, answered, kind, own_columns)).transpose()?;
         let schema = beside.as_ref().map_or(answered, |beside| &beside.schema);
-        let rows = match picks {
+        let rows = match picks.0 {
             [] => Rows::Written(Output::start(destination, schema, progress)?),
             _ => Rows::Waiting(Box::new(Fields::new(picks, answered, schema, columns)?), destination),
         };

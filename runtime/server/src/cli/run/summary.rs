@@ -19,7 +19,7 @@ pub(super) fn brief(counts: &RowCounts) -> String {
 }
 
 pub(super) fn full(counts: &RowCounts) -> String {
-    let head = format!("{} answered{}\n", counted(counts.answered, "row"), brief(counts));
+    let head = format!("{} done{}\n", counted(counts.answered, "row"), brief(counts));
     head + &causes(&counts.failed, "failed") + &causes(&counts.retries, "retried")
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anabranch_files::output::{Cells, plain_columns};
 use anyhow::{Context, bail, ensure};
 use arrow::array::{ArrayRef, RecordBatch, StringBuilder};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::Schema;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -35,33 +36,35 @@ impl Template {
         Self::parse(&lines.join("\n"), input, false)
     }
 
-    fn parse(mut text: &str, input: &Schema, is_url: bool) -> anyhow::Result<Self> {
-        let (mut texts, mut names) = (Vec::new(), Vec::new());
-        while let Some((before, after)) = text.split_once('{') {
-            let name;
-            (name, text) = after.split_once('}').context("a `{` has no `}`")?;
-            texts.push(before.to_owned());
-            names.push(name.to_owned());
-        }
-        texts.push(text.to_owned());
+    fn parse(text: &str, input: &Schema, is_url: bool) -> anyhow::Result<Self> {
+        let (texts, names) = split(text)?;
         Ok(Self { texts, columns: find_all(input, &names)?, is_url })
     }
 
-    /// The text of each row, or NULL if a value of it is. `values` has the template's columns.
-    pub(super) fn fill(&self, values: &RecordBatch) -> anyhow::Result<ArrayRef> {
+    /// The text of each row. `values` has the template's columns, and comes after `earlier_rows` of the input. A URL
+    /// with a NULL value is NULL, and so are the headers of a row whose URL is among the `skipped`.
+    pub(super) fn fill(
+        &self,
+        values: &RecordBatch,
+        earlier_rows: usize,
+        skipped: Option<&NullBuffer>,
+    ) -> anyhow::Result<ArrayRef> {
         let columns = plain_columns(values)?;
         let mut cells = columns.iter().map(Cells::new).collect::<Result<Vec<_>, _>>()?;
         let (mut filled, mut text) = (StringBuilder::new(), String::new());
         'rows: for row in 0..values.num_rows() {
             text.clone_from(&self.texts[0]);
             for ((cells, (field, _)), after) in cells.iter_mut().zip(&columns).zip(&self.texts[1..]) {
+                let place =
+                    || format!("column `{}` in row {} of the input", field.name(), earlier_rows + row + 1);
                 let Some(value) = cells.get(row)? else {
                     // Without its key a request could be made twice, so a header is never just left out.
-                    ensure!(self.is_url, "column `{}` has a NULL, which cannot go in a header", field.name());
+                    let is_skipped = self.is_url || skipped.is_some_and(|skipped| skipped.is_null(row));
+                    ensure!(is_skipped, "{}: a NULL cannot go in a header", place());
                     filled.append_null();
                     continue 'rows;
                 };
-                self.push(&mut text, value, after).with_context(|| format!("column `{}`", field.name()))?;
+                self.push(&mut text, value, after).with_context(place)?;
             }
             filled.append_value(&text);
         }
@@ -82,4 +85,17 @@ impl Template {
         text.push_str(after);
         Ok(())
     }
+}
+
+/// The text around the places of a template, and their names.
+pub(super) fn split(mut text: &str) -> anyhow::Result<(Vec<String>, Vec<String>)> {
+    let (mut texts, mut names) = (Vec::new(), Vec::new());
+    while let Some((before, after)) = text.split_once('{') {
+        let name;
+        (name, text) = after.split_once('}').context("a `{` has no `}`")?;
+        texts.push(before.to_owned());
+        names.push(name.to_owned());
+    }
+    texts.push(text.to_owned());
+    Ok((texts, names))
 }
