@@ -139,6 +139,11 @@ impl Error {
         &self.0.message
     }
 
+    /// The message up to its first indented line.
+    pub(crate) fn without_traceback(&self) -> &str {
+        self.message().split("\n  ").next().unwrap_or_default()
+    }
+
     /// The function that failed, if one did.
     pub fn function(&self) -> Option<&str> {
         Some(&self.0.origin.as_ref()?.function)
@@ -256,8 +261,8 @@ impl fmt::Display for Error {
             write!(f, "function `{function}`,{substream} in {}: ", phase.name())?;
         }
         let Some((number, values)) = row else { return f.write_str(message) };
-        // A traceback follows the first line.
-        let (first, rest) = message.split_at(message.find('\n').unwrap_or(message.len()));
+        // Before the traceback, which may be cut off.
+        let (first, rest) = message.split_at(self.without_traceback().len());
         write!(f, "{first} (row {number}{}{values}){rest}", if values.is_empty() { "" } else { ": " })
     }
 }

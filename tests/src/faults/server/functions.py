@@ -6,8 +6,10 @@ In the folder FAULTS_WEATHER, the file `stormy` lets faults happen, and `faults`
 import ctypes
 import os
 import random
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated, NamedTuple
 
 import anabranch
 import pyarrow as pa
@@ -105,13 +107,17 @@ class draw:
         return drawn(id, 0)
 
 
-@anabranch.row_transform(returns=pa.schema([("drawn", pa.uint64())]), deadline=DEADLINE)
+class Drawn(NamedTuple):
+    drawn: Annotated[int, pa.uint64()]
+
+
+@anabranch.row_transform(deadline=DEADLINE)
 class draw_pages:
     setup = Ids.setup
 
-    def __call__(self, id: int):
+    def __call__(self, id: int) -> Iterator[Drawn]:
         for page in range(id % 4 + 1):
-            yield {"drawn": drawn(id, page)}
+            yield Drawn(drawn(id, page))
 
 
 def drawn(id, page):

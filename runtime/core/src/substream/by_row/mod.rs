@@ -82,8 +82,7 @@ impl RowByRow {
             };
             parents.resize(parents.len() + rows, row);
             match (&outcome.page, &outcome.failure) {
-                // Indented lines are a traceback.
-                (None, Some(failure)) => errors.append_option(failure.message().split("\n  ").next()),
+                (None, Some(failure)) => errors.append_value(failure.without_traceback()),
                 _ => errors.append_nulls(rows),
             }
         }
