@@ -154,14 +154,15 @@ def test_a_reply_too_large_for_duckdb_is_not_paid_for_twice(start_vgi, api, duck
     api.routes["/a"] = "x" * 10_000
     server = start_vgi("--allow-host", api.host, "--max-joined-reply-bytes=2MB")
     server.attach(duckdb)
-    duckdb.execute("SET anabranch_job = 'j'")
+    duckdb.execute("SET anabranch_job = 'j'; SET threads = 2")
     query = "SELECT count(body) FROM range({}, {}) t(n), a.http_fetch('" + api.url + "/a?' || n)"
     with pytest.raises(haybarn.Error, match="max_joined_reply_bytes"):
         duckdb.sql(query.format(0, 1000)).execute()
     assert [duckdb.execute(query.format(n, n + 100)).fetchall() for n in range(0, 1000, 100)] == [
         [(100,)]
     ] * 10
-    assert len(api.requests) <= 1000 + 32
+    # Each thread has a substream, with 32 rows under way.
+    assert len(api.requests) <= 1000 + 2 * 32
 
 
 def test_every_type_comes_back_from_a_job_as_it_went_in(conformance_server):
