@@ -32,6 +32,11 @@ class Tally:
     counts: RowCounts = field(default_factory=RowCounts)
     """What the server last said of the rows, which may be of a batch that is not fully answered."""
 
+    @property
+    def done(self) -> int:
+        """The input rows that have their answer, by either count."""
+        return max(self.answered or 0, self.counts.answered)
+
 
 def check_progress(progress: object) -> None:
     if progress is not None and not isinstance(progress, bool):
@@ -102,7 +107,7 @@ def _text(tallies: Sequence[Tally], seconds: float) -> str:
     given = sum(tally.given for tally in tallies)
     if all(tally.answered is None for tally in tallies):
         return f"{elapsed} {given:,} rows"
-    done = sum(max(tally.answered or 0, tally.counts.answered) for tally in tallies)
+    done = sum(tally.done for tally in tallies)
     counts = {
         name: sum(getattr(it.counts, name) for it in tallies) for name in ["reused", "failed", "retries"]
     }

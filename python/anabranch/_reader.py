@@ -49,7 +49,7 @@ class Reader:
     def counts(self) -> RowCounts:
         """How many input rows are answered so far, and how many failed, were retried or were reused."""
         tally = self._stream.tally
-        return replace(tally.counts, answered=max(tally.answered or 0, tally.counts.answered))
+        return replace(tally.counts, answered=tally.done)
 
     def __iter__(self) -> Reader:
         return self

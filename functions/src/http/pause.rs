@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 
 /// With this many rows refused at once, the limit is taken for the host's and not for those rows'.
 const CROWD: usize = 8;
-/// Where the host names no longer one. It doubles with each probe that is refused.
+/// The shortest pause, whatever the host asks for. It doubles with each probe that is refused.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Their pauses add up to 102 seconds, which outlasts a limit by the minute.
 const MOST_PROBES: u32 = 10;

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use crate::admission::Progress;
 use crate::counts::cause;
 use crate::scheduler::Workers;
-use crate::{Error, ErrorKind, MaxErrors, Result, RowCounts};
+use crate::{Error, ErrorKind, MaxErrors, OpenSubstream, Result, RowCounts};
 
 /// A share of fewer rows says little, so until the input ends it is taken of this many.
 const LEAST_ROWS: u64 = 1000;
@@ -144,9 +144,8 @@ impl Tally {
     }
 
     fn log(&self, message: &str) {
-        let (substream, counts) = (self.progress.report(), self.counts());
-        let (execution, function, RowCounts { answered, reused, failed, retries }) =
-            (substream.execution, substream.function, counts);
+        let OpenSubstream { execution, function, counts, .. } = self.progress.report();
+        let RowCounts { answered, reused, failed, retries } = counts;
         let cause = failed.commonest.first().or(retries.commonest.first()).map(|(cause, _)| cause.as_str());
         let (failed, retries) = (failed.count, retries.count);
         match failed {

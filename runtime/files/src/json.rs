@@ -14,6 +14,11 @@ pub fn steps(pointer: &str) -> impl Iterator<Item = String> {
     pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"))
 }
 
+/// The pointer to a key of the top object.
+pub fn pointer_to(key: &str) -> String {
+    format!("/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
 /// What a JSON pointer leads to.
 pub fn point<'a>(root: &'a RawValue, pointer: &str) -> Option<&'a RawValue> {
     steps(pointer).try_fold(root, |value, step| match value.get().starts_with('{') {

@@ -20,7 +20,7 @@ pub(super) struct End {
 impl End {
     /// Fails unless `page` can be the last.
     pub(super) fn check(&self, page: &Page<'_>, first: &Url, args: &PaginateArgs) -> Result<(), String> {
-        let (style, signs) = (args.style(), page.signs());
+        let (style, signs) = (args.style(), &page.signs);
         let position = self.items;
         let unnamed = |sign: &str| {
             let ways = "`cursor`, `next_url`, `last_item`, `offset_param` or `page_param`";

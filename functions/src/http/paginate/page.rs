@@ -16,6 +16,8 @@ pub(super) struct Page<'a> {
     json: Option<&'a RawValue>,
     /// As they were written.
     pub(super) items: Vec<&'a RawValue>,
+    pub(super) lacks_its_array: bool,
+    pub(super) signs: Signs<'a>,
     pub(super) has_more: Option<bool>,
     pub(super) total: Option<u64>,
 }
@@ -24,25 +26,23 @@ impl<'a> Page<'a> {
     pub(super) fn read(response: &'a Response, text: &'a str, args: &PaginateArgs) -> Result<Self, String> {
         let json = (response.status != StatusCode::NO_CONTENT).then(|| parse_json(text)).transpose();
         let json = json.map_err(|error| format!("it is not JSON: {error}"))?;
-        let mut page = Self { response, json, items: Vec::new(), has_more: None, total: None };
+        let (items, signs) = (Vec::new(), Signs::of(json));
+        let mut page =
+            Self { response, json, items, lacks_its_array: false, signs, has_more: None, total: None };
         match page.at(&args.items) {
             Some(items) => page.items = serde_json::from_str(items.get()).map_err(|_| no_array(args, ""))?,
             None if json.is_some_and(|json| !json.get().starts_with('{')) => return Err(no_array(args, "")),
             // Some APIs leave an empty array out.
-            None => {}
+            None => page.lacks_its_array = json.is_some(),
         }
         if page.items.is_empty()
-            && let Some(pointer) = page.signs().error(page.lacks_its_array(args))
+            && let Some(pointer) = page.signs.error(page.lacks_its_array)
         {
             return Err(format!("it has no items, and something like an error at {pointer:?}"));
         }
         page.has_more = page.value("has_more", &args.has_more, "a boolean")?;
         page.total = page.value("total", &args.total, "a whole number")?;
         Ok(page)
-    }
-
-    pub(super) fn lacks_its_array(&self, args: &PaginateArgs) -> bool {
-        self.json.is_some() && self.at(&args.items).is_none()
     }
 
     /// What a pointer leads to, even if that is `null`.
@@ -83,10 +83,6 @@ impl<'a> Page<'a> {
 
     pub(super) fn join(&self, link: &str) -> Result<Url, String> {
         self.response.url.join(link).map_err(|error| format!("its next link is not a URL: {error}"))
-    }
-
-    pub(super) fn signs(&self) -> Signs<'a> {
-        Signs::of(self.json)
     }
 
     /// Whether its status says that it is a part, and its `Content-Range` not that it is the last.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_files::json::{parse_json, point, steps};
+use anabranch_files::json::{parse_json, point, pointer_to, steps};
 use serde_json::value::RawValue;
 use url::{Url, form_urlencoded};
 
@@ -29,11 +29,7 @@ pub(super) fn with_query(url: &Url, name: &str, value: &str) -> Url {
 
 /// `name` is a key, or a JSON pointer.
 fn pointer(name: &str) -> String {
-    if name.starts_with('/') {
-        name.to_owned()
-    } else {
-        format!("/{}", name.replace('~', "~0").replace('/', "~1"))
-    }
+    if name.starts_with('/') { name.to_owned() } else { pointer_to(name) }
 }
 
 pub(super) fn in_body(body: &str, name: &str) -> Option<String> {

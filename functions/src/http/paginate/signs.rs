@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use anabranch_files::json::pointer_to;
 use serde_json::value::RawValue;
 
 use super::parameter::plain;
@@ -139,7 +140,7 @@ fn gather<'a>(json: &'a str, pointer: &str, depth: usize, members: &mut Vec<Memb
     };
     let is_of_a_thing = object.contains_key("id");
     for (key, value) in object {
-        let pointer = format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
+        let pointer = format!("{pointer}{}", pointer_to(&key));
         let name = key.chars().filter(char::is_ascii_alphabetic).collect::<String>().to_ascii_lowercase();
         members.push(Member { pointer: pointer.clone(), name, json: value.get(), is_of_a_thing });
         gather(value.get(), &pointer, depth - 1, members);

@@ -268,13 +268,12 @@ impl Walk {
 
     /// A page without the array is empty, unless the pointer has never led to one and the page has items elsewhere.
     fn check_items_are_found(&mut self, page: &Page<'_>, args: &PaginateArgs) -> Result<(), String> {
-        if !page.lacks_its_array(args) {
-            page.signs().keys().flat_map(bits).for_each(|(word, bit)| self.course.keys[word] |= bit);
+        if !page.lacks_its_array {
+            page.signs.keys().flat_map(bits).for_each(|(word, bit)| self.course.keys[word] |= bit);
         }
         self.course.other_array.take_if(|_| page.raw(&args.items).is_some());
         let Some(other) = self.course.other_array.as_mut() else { return Ok(()) };
-        let signs = page.signs();
-        let Some((pointer, has_items)) = signs.array() else { return Ok(()) };
+        let Some((pointer, has_items)) = page.signs.array() else { return Ok(()) };
         *other = Some(pointer.to_owned());
         if has_items { self.check_items_were_found(args) } else { Ok(()) }
     }
@@ -287,7 +286,7 @@ impl Walk {
     fn check_end(&self, page: &Page<'_>, first: &Url, args: &PaginateArgs) -> Result<(), String> {
         self.check_items_were_found(args)?;
         let (is_first, total) = (self.pages == 1, self.course.total);
-        if page.lacks_its_array(args) && self.course.keys != [0; 4] && page.has_more.is_none() {
+        if page.lacks_its_array && self.course.keys != [0; 4] && page.has_more.is_none() {
             self.check_is_a_page(page, args)?;
         }
         let number = self.course.start.max((args.style() != Style::Number).into()) + self.pages as u64 - 1;
@@ -299,7 +298,7 @@ impl Walk {
         let is_known = |key: &str| bits(key).all(|(word, bit)| self.course.keys[word] & bit != 0);
         // A last page may hand over a token for a later walk.
         let is_foreign = |key: &&str| !is_known(key) && !key.to_ascii_lowercase().contains("token");
-        match (page.signs().keys().find(is_foreign), &args.has_more) {
+        match (page.signs.keys().find(is_foreign), &args.has_more) {
             (Some(key), _) => Err(format!("it has no items, and {key:?}, which no page before it had")),
             (_, Some(pointer)) => Err(format!("it has no items, and nothing at has_more = {pointer:?}")),
             _ => Ok(()),

@@ -280,7 +280,9 @@ impl<A> Context<A> {
 
     /// Warns the server's log at once, and the caller with its next reply, where [`log`](Self::log) waits for the call's end.
     pub fn announce(&self, warning: impl Into<String>) {
-        self.scope.tally.iter().zip([warning.into()]).for_each(|(tally, warning)| tally.announce(warning));
+        if let Some(tally) = &self.scope.tally {
+            tally.announce(warning.into());
+        }
     }
 
     /// Whether this call's outcome is no longer wanted, because its deadline has passed or its caller has gone.
