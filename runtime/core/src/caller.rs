@@ -23,6 +23,9 @@ pub trait Caller: Send + Sync {
     /// Runs a call on one substream. A scan has no schema.
     async fn start(&self, call: Call, schema: Option<SchemaRef>, mailbox: Mailbox) -> Result<ReplyStream>;
 
+    /// The schema that a call would give.
+    async fn output_schema(&self, call: Call, schema: Option<SchemaRef>) -> Result<SchemaRef>;
+
     /// Opens an execution that nobody else knows of, and that ends with its handle.
     async fn open_ephemeral(&self, call: Call) -> Result<Arc<dyn Opened>>;
 }
@@ -76,6 +79,10 @@ impl Caller for Runtime {
             Some(schema) => self.exchange(call.paging(Paging::Push), schema, mailbox).await?.into(),
             None => self.exchange_scan(call.paging(Paging::Push), mailbox).await?.into(),
         })
+    }
+
+    async fn output_schema(&self, call: Call, schema: Option<SchemaRef>) -> Result<SchemaRef> {
+        Ok(self.describe(call, schema).await?.schema)
     }
 
     async fn open_ephemeral(&self, call: Call) -> Result<Arc<dyn Opened>> {

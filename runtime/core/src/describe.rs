@@ -63,7 +63,7 @@ pub async fn negotiate(
     input_schema: Option<SchemaRef>,
 ) -> Result<Negotiation> {
     let (notes, secrets) = (Arc::default(), call.secrets.clone());
-    let overloads = runtime.function(call.function())?;
+    let overloads = runtime.function_for(&call.principal, call.function())?;
     let described = runtime.bind_only(call, input_schema, &notes).await;
     // What was sent for another lookup may not be the best match for this one.
     let was_sent = |lookup: &SecretLookup| {

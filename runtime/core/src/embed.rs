@@ -36,7 +36,7 @@ impl Runtime {
 
     /// Reads a table function on up to `substreams` substreams side by side. One keeps the order of its plan.
     pub async fn scan(&self, call: Call, substreams: usize) -> Result<Rows> {
-        self.function(call.function())?[0].expect_input(false)?;
+        self.function_for(&call.principal, call.function())?[0].expect_input(false)?;
         caller::scan(self, call, substreams).await
     }
 }

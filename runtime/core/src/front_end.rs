@@ -6,6 +6,7 @@
 //! | Streams, and says when its input ends | [`Runtime::exchange`] and [`Runtime::open`] |
 //! | Waits for each reply | [`Lockstep`] |
 //! | Comes back with an id, and never counts its substreams | [`sessions`]: a [`ScanSession`], a [`TableSession`] or a [`GroupTable`] |
+//! | Runs in this process, and calls from its own threads | [`Direct`] |
 //! | Has no connection | [`Turns`] |
 //! | Sends secrets only when asked | [`negotiate`] |
 //!
@@ -26,6 +27,7 @@ use crate::batch::assemble;
 pub use crate::call::{Columns, Request};
 pub use crate::caller::{Caller, Opened, ReplyStream, fan_out, merge, scan, start_each};
 pub use crate::describe::{Negotiation, negotiate};
+pub use crate::direct::{Direct, Reader};
 pub use crate::error::{closest, suggestion};
 pub use crate::job::JobStoreOpener;
 use crate::job::{Page, PageReader};

@@ -16,6 +16,7 @@ use crate::job::{Jobs, OpenJob};
 use crate::memory::{Account, Memory};
 use crate::meters::Meters;
 use crate::registry::{Entry, Registry};
+use crate::resource::Resources;
 use crate::scheduler::{Lane, Watchdog};
 use crate::tally::{Tally, Totals};
 use crate::{Call, Error, ErrorKind, ExecutionId, Function, Limits, MaxErrors, Result};
@@ -31,9 +32,20 @@ pub(crate) struct Services {
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) tasks: TaskTracker,
     pub(crate) shutdown: CancellationToken,
-    /// Whether each handler call is first run and undone, for a [check](crate::testing::Check).
-    pub(crate) rehearses_restarts: bool,
+    pub(crate) resources: Resources,
+    pub(crate) rehearsal: Rehearsal,
     pub(crate) watchdog: Option<Arc<Watchdog>>,
+}
+
+/// What a [check](crate::testing::Check) has the supervisor put each handler through.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Rehearsal {
+    #[default]
+    None,
+    /// Each call is first run and undone.
+    Restarts,
+    /// The same, from a snapshot that is some calls old, as that of a large state is.
+    LargeStates,
 }
 
 pub(crate) struct Invocation {
@@ -58,14 +70,17 @@ impl Invocation {
         mut call: Call,
     ) -> Result<(Arc<Self>, Secrets)> {
         let secrets = std::mem::take(&mut call.secrets);
-        let entry = services.registry.get(call.function())?.clone();
+        let entry = services.registry.get_for(&call.principal, call.function())?.clone();
         if call.request.max_workers == Some(0) {
             return Err(Error::invalid("max_workers must be at least 1"));
         }
         if call.request.deadline == Some(Duration::ZERO) {
             return Err(Error::invalid("a deadline must be above zero"));
         }
-        call.request.settings.iter().try_for_each(|(name, _)| services.registry.check_setting(name))?;
+        call.request
+            .settings
+            .iter()
+            .try_for_each(|(name, _)| services.registry.check_setting(&call.principal, name))?;
         call.request.max_errors.map(MaxErrors::check).transpose()?;
         let job = call.request.job.clone().map(|name| {
             let Services { jobs, disk, tasks, limits, .. } = &**services;
@@ -95,6 +110,12 @@ impl Invocation {
 
     pub(crate) fn function(&self) -> &Function {
         self.entry.function()
+    }
+
+    /// Waits for the function's resources.
+    pub(crate) async fn set_up(&self) -> Result<()> {
+        let set_up = self.services.resources.set_up(self.entry.resources());
+        self.cancel.run_until_cancelled(set_up).await.unwrap_or_else(|| Err(self.why_cancelled()))
     }
 
     pub(crate) fn meters(&self) -> &Meters {

@@ -30,6 +30,7 @@ mod counts;
 mod gauge;
 mod limits;
 mod recent;
+mod resource;
 mod rows;
 
 mod admission;
@@ -69,6 +70,7 @@ mod runtime;
 
 mod caller;
 mod describe;
+mod direct;
 mod turns;
 
 mod embed;
@@ -79,36 +81,39 @@ pub use actor::Replies;
 pub use admission::OpenSubstream;
 #[doc(inline)]
 pub use anabranch_filter as filter;
-pub use anabranch_macros::Args;
+pub use anabranch_macros::{Args, RowValue};
 pub use anabranch_store::{ExecutionId, Job};
-pub use args::{Any, Args, Column, ColumnType, Constant, Param, Value, Varargs};
+pub use args::{Any, Args, Column, ColumnType, Constant, Decimal, Nanos, Param, RowValue, Value, Varargs};
 pub use arrow;
 pub use bytes;
 pub use call::{
     At, Call, CopyFile, MaxErrors, OnError, OrderBy, Paging, Sample, Secret, SecretKey, SecretLookup,
     SecretType,
 };
+pub use chrono;
 pub use coordinator::{Status, SubstreamStatus};
 pub use counts::{Causes, RowCounts};
 pub use describe::Description;
 pub use error::{Error, ErrorKind, Result};
 pub use execution::Execution;
 pub use function::{
-    Aggregate, Arguments, Batches, Bind, Buffering, CacheControl, CacheScope, Cardinality, Context,
-    Declaration, Dynamic, Example, Function, Groups, Keyed, Kind, Level, Log, Metadata, Monotonicity, Output,
-    RowFn, RowTransform, ScalarFunction, Spool, Stability, State, States, Step, TableFunction, TableInOut,
-    Validators,
+    Aggregate, Arguments, AsyncRowFn, Batches, Bind, Buffering, CacheControl, CacheScope, Cardinality,
+    Context, Declaration, Dynamic, Example, Function, Groups, IterRowFn, Keyed, Kind, Level, Log, Metadata,
+    Monotonicity, Output, RowFn, RowTransform, ScalarFunction, Spool, Stability, State, StateBatch, States,
+    Step, TableFunction, TableInOut, Validators,
 };
 pub use futures;
 pub use handler::Reply;
 pub use limits::Limits;
 pub use memory::Reservation;
+pub use resource::Resource;
 pub use rows::Rows;
 pub use runtime::{Activity, Runtime, RuntimeBuilder};
 pub use substream::Input;
 
-/// What the code of `#[derive(Args)]` calls. Not part of the public API.
+/// What the code of the derive macros calls. Not part of the public API.
 #[doc(hidden)]
 pub mod derive {
+    pub use crate::args::row_value::{NotInteger, Slot, field, read_field, structs};
     pub use crate::args::{Arg, Supplied, read};
 }

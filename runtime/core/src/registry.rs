@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::suggestion;
+use crate::resource::Life;
 use crate::scheduler::{Deadline, Placement, Seats, Workers};
 use crate::{Error, ErrorKind, Function, Param, Result};
 
@@ -38,12 +39,27 @@ impl Entry {
     pub(crate) fn function(&self) -> &Function {
         &self.overloads[0]
     }
+
+    pub(crate) fn resources(&self) -> impl Iterator<Item = &Arc<Life>> {
+        self.overloads.iter().flat_map(|function| &function.resources)
+    }
 }
 
-pub(crate) struct Registry(BTreeMap<String, Arc<Entry>>);
+/// Says whether a principal may call a function.
+pub(crate) type Permit = Box<dyn Fn(&str, &Function) -> bool + Send + Sync>;
+
+pub(crate) struct Registry {
+    entries: BTreeMap<String, Arc<Entry>>,
+    permits: Vec<Permit>,
+}
 
 impl Registry {
-    pub(crate) fn new(functions: Vec<Function>, seats: &Arc<Seats>, deadline: Duration) -> Result<Self> {
+    pub(crate) fn new(
+        functions: Vec<Function>,
+        permits: Vec<Permit>,
+        seats: &Arc<Seats>,
+        deadline: Duration,
+    ) -> Result<Self> {
         let mut by_name = BTreeMap::<String, Vec<Function>>::new();
         for function in functions {
             let overloads = by_name.entry(function.name().to_owned()).or_default();
@@ -54,30 +70,28 @@ impl Registry {
             overloads.push(function);
         }
         check_copy_formats(by_name.values().flatten())?;
-        Ok(Self(
-            by_name
-                .into_iter()
-                .map(|(name, overloads)| (name, Arc::new(Entry::new(overloads, seats, deadline))))
-                .collect(),
-        ))
+        let entry = |(name, overloads)| (name, Arc::new(Entry::new(overloads, seats, deadline)));
+        Ok(Self { entries: by_name.into_iter().map(entry).collect(), permits })
     }
 
     pub(crate) fn get(&self, name: &str) -> Result<&Arc<Entry>> {
-        self.0.get(name).ok_or_else(|| {
-            let hint = suggestion(name, self.0.keys().map(String::as_str));
-            Error::new(
-                ErrorKind::NotFound,
-                "unknown_function",
-                format!("there is no function `{name}`{hint}"),
-            )
-        })
+        self.entries.get(name).ok_or_else(|| unknown(name, self.entries()))
+    }
+
+    /// The same for a caller, whose errors name no function that it may not call.
+    pub(crate) fn get_for(&self, principal: &str, name: &str) -> Result<&Arc<Entry>> {
+        let entry = self.entries.get(name).ok_or_else(|| unknown(name, self.entries_for(principal)))?;
+        if !self.permits(principal, entry) {
+            let message = format!("the principal {principal:?} may not call `{name}`");
+            return Err(Error::new(ErrorKind::PermissionDenied, "permission_denied", message));
+        }
+        Ok(entry)
     }
 
     /// A setting that no function reads is probably mistyped.
-    pub(crate) fn check_setting(&self, name: &str) -> Result<()> {
-        let known = || {
-            self.entries().flat_map(|entry| &entry.overloads).flat_map(Function::settings).map(Param::name)
-        };
+    pub(crate) fn check_setting(&self, principal: &str, name: &str) -> Result<()> {
+        let functions = || self.entries_for(principal).flat_map(|entry| &entry.overloads);
+        let known = || functions().flat_map(Function::settings).map(Param::name);
         if known().any(|setting| setting == name) {
             return Ok(());
         }
@@ -85,8 +99,22 @@ impl Registry {
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
-        self.0.values()
+        self.entries.values()
     }
+
+    pub(crate) fn entries_for<'a>(&'a self, principal: &str) -> impl Iterator<Item = &'a Arc<Entry>> {
+        self.entries().filter(move |entry| self.permits(principal, entry))
+    }
+
+    /// The input's types choose the overload, so a caller needs leave for all of them.
+    fn permits(&self, principal: &str, entry: &Entry) -> bool {
+        self.permits.iter().all(|permit| entry.overloads.iter().all(|function| permit(principal, function)))
+    }
+}
+
+fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a Arc<Entry>>) -> Error {
+    let hint = suggestion(name, known.map(|entry| entry.function().name()));
+    Error::new(ErrorKind::NotFound, "unknown_function", format!("there is no function `{name}`{hint}"))
 }
 
 /// A COPY statement names only its format, so that must name one function.

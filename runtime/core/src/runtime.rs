@@ -15,10 +15,11 @@ use crate::admission::{Counted, Roster};
 use crate::coordinator::Stores;
 use crate::disk::Disk;
 use crate::execution::Executions;
-use crate::invocation::Services;
+use crate::invocation::{Rehearsal, Services};
 use crate::job::{JobStoreOpener, Jobs};
 use crate::memory::Memory;
-use crate::registry::Registry;
+use crate::registry::{Permit, Registry};
+use crate::resource::Resources;
 use crate::scheduler::{Seats, Watchdog};
 use crate::session::Sessions;
 use crate::{
@@ -70,6 +71,28 @@ impl Runtime {
         self.services().registry.get(name).map(|entry| &entry.overloads[..])
     }
 
+    /// The functions that a principal [may call](RuntimeBuilder::permit), sorted by name.
+    pub fn functions_for<'a>(&'a self, principal: &str) -> impl Iterator<Item = &'a Function> {
+        self.services().registry.entries_for(principal).flat_map(|entry| &entry.overloads)
+    }
+
+    /// The overloads of one name, if a principal may call them.
+    pub fn function_for(&self, principal: &str, name: &str) -> Result<&[Function]> {
+        self.services().registry.get_for(principal, name).map(|entry| &entry.overloads[..])
+    }
+
+    /// Sets up every function's [resources](crate::Resource), side by side, and waits for them. Without this, each is
+    /// set up at its first call.
+    ///
+    /// Dropping the future stops no set-up. So a readiness probe can give it a timeout, and ask again.
+    pub async fn set_up(&self) -> Result<()> {
+        let Services { shutdown, resources, .. } = &**self.services();
+        match shutdown.run_until_cancelled(resources.set_up_all()).await {
+            Some(outcome) => outcome,
+            None => Err(self.stopped().await),
+        }
+    }
+
     /// The limits in force.
     pub fn limits(&self) -> &Limits {
         &self.services().limits
@@ -97,7 +120,7 @@ impl Runtime {
         call: Call,
         inputs: impl Stream<Item = Result<Input>> + Send + 'static,
     ) -> Result<Replies> {
-        self.function(call.function())?[0].expect_input(false)?;
+        self.function_for(&call.principal, call.function())?[0].expect_input(false)?;
         self.open(call.ephemeral()).await?.substream(0, None, inputs).await
     }
 
@@ -167,9 +190,22 @@ impl Runtime {
         Error::shutting_down("the runtime is shutting down")
     }
 
-    /// Fails all open and later calls with `shutting_down`, and waits for the runtime's tasks to end.
-    /// Commits that were acknowledged stay in the store.
+    /// Fails all open and later calls with `shutting_down`, waits for the runtime's tasks to end, and then
+    /// [shuts the resources down](crate::Resource::on_shutdown). Commits that were acknowledged stay in the store.
     pub async fn shutdown(&self) {
+        self.stop_calls().await;
+        self.shut_down_resources().await;
+    }
+
+    /// The second half of a shutdown, for a caller that has given up on the first.
+    #[doc(hidden)]
+    pub async fn shut_down_resources(&self) {
+        self.services().resources.shut_down().await;
+    }
+
+    /// The first half of a shutdown.
+    #[doc(hidden)]
+    pub async fn stop_calls(&self) {
         self.services().shutdown.cancel();
         self.services().tasks.close();
         self.services().tasks.wait().await;
@@ -195,7 +231,8 @@ pub struct RuntimeBuilder {
     job_store: Option<JobStoreOpener>,
     limits: Limits,
     handler_threads: Option<NonZero<usize>>,
-    rehearses_restarts: bool,
+    permits: Vec<Permit>,
+    pub(crate) rehearsal: Rehearsal,
 }
 
 impl RuntimeBuilder {
@@ -207,6 +244,15 @@ impl RuntimeBuilder {
     /// Registers several.
     pub fn functions(mut self, functions: impl IntoIterator<Item = Function>) -> Self {
         self.functions.extend(functions);
+        self
+    }
+
+    /// Lets a [principal](Call::principal) call and list only the functions for which this says yes, to all their
+    /// overloads. Any other call fails with `permission_denied`. Of several such rules, each must say yes.
+    ///
+    /// It is asked as each call starts and for each listing, so it must be quick.
+    pub fn permit(mut self, may_call: impl Fn(&str, &Function) -> bool + Send + Sync + 'static) -> Self {
+        self.permits.push(Box::new(may_call));
         self
     }
 
@@ -240,7 +286,7 @@ impl RuntimeBuilder {
     /// Makes each handler call, undoes it and makes it again, for a check.
     #[doc(hidden)]
     pub fn rehearsing_restarts(self, rehearses_restarts: bool) -> Self {
-        Self { rehearses_restarts, ..self }
+        Self { rehearsal: if rehearses_restarts { Rehearsal::Restarts } else { Rehearsal::None }, ..self }
     }
 
     /// Checks the functions and starts the runtime. Call it within a tokio runtime.
@@ -253,7 +299,8 @@ impl RuntimeBuilder {
         }
         let tokio = tokio::runtime::Handle::try_current().map_err(Error::invalid)?;
         let seats = Seats::of(&tokio, self.handler_threads)?;
-        let registry = Registry::new(self.functions, &seats, self.limits.call_deadline)?;
+        let resources = Resources::new(self.functions.iter().flat_map(|it| &it.resources), tokio.clone());
+        let registry = Registry::new(self.functions, self.permits, &seats, self.limits.call_deadline)?;
         let jobs = Jobs::new(self.store.clone().and_then(Store::job_store), self.job_store);
         let (stores, shutdown) = (Stores::new(self.store, &self.limits), CancellationToken::new());
         let (lease, measured) = (self.limits.execution_lease, (stores.clone(), jobs.clone()));
@@ -270,7 +317,8 @@ impl RuntimeBuilder {
             limits: self.limits,
             tasks: TaskTracker::new(),
             shutdown: shutdown.clone(),
-            rehearses_restarts: self.rehearses_restarts,
+            resources,
+            rehearsal: self.rehearsal,
             watchdog: Watchdog::start(&tokio, seats),
         };
         let executions = Executions::new(services, stores);

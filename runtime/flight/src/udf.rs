@@ -23,10 +23,14 @@ pub(crate) const VERSION: [u8; 1] = [2];
 const ARGUMENT_COUNT: &str = "x-databend-udf-input-count";
 
 /// The overloads of the scalar that a path names, if it names one.
-pub(crate) fn scalar<'a>(runtime: &'a Runtime, descriptor: &FlightDescriptor) -> Option<&'a [Function]> {
+pub(crate) fn scalar<'a>(
+    runtime: &'a Runtime,
+    principal: &str,
+    descriptor: &FlightDescriptor,
+) -> Option<&'a [Function]> {
     match (descriptor.r#type(), descriptor.path.as_slice()) {
         (DescriptorType::Path, [name]) => {
-            runtime.function(name).ok().filter(|all| all[0].kind() == Kind::Scalar)
+            runtime.function_for(principal, name).ok().filter(|all| all[0].kind() == Kind::Scalar)
         }
         _ => None,
     }

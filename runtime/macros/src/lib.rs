@@ -1,107 +1,33 @@
-//! The derive macro for the arguments of Anabranch functions. Use it as `anabranch::Args`.
+//! The derive macros of Anabranch. Use them as `anabranch::Args` and `anabranch::RowValue`.
+
+mod args;
+mod row_value;
 
 use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
-use syn::ext::IdentExt;
-use syn::{Attribute, Data, DeriveInput, Expr, ExprLit, Field, Fields, Ident, Lit, Meta, Path};
+use syn::{Data, DataStruct, DeriveInput, Fields, FieldsNamed, Ident};
 
 /// Implements `Args` for a struct with named fields. The trait's documentation lists the attributes.
 #[proc_macro_derive(Args, attributes(arg))]
 pub fn derive_args(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     let input = syn::parse_macro_input!(input as DeriveInput);
-    expand(&input).unwrap_or_else(syn::Error::into_compile_error).into()
+    args::expand(&input).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
-fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
-    let Data::Struct(syn::DataStruct { fields: Fields::Named(fields), .. }) = &input.data else {
-        return Err(syn::Error::new_spanned(&input.ident, "`Args` needs a struct with named fields"));
-    };
-    let root = crate_root();
-    let mut params = Vec::new();
-    let mut initializers = Vec::new();
-    // Settings go last, so that the parameters proper are one slice.
-    let mut fields: Vec<_> =
-        fields.named.iter().map(|field| Ok((field, declare(field, &root)?))).collect::<syn::Result<_>>()?;
-    fields.sort_by_key(|(_, declared)| declared.as_ref().is_some_and(|declared| declared.is_setting));
-    for (field, declared) in fields {
-        let ident = &field.ident;
-        let position = params.len();
-        match declared {
-            Some(Declared { param, .. }) => {
-                params.push(param);
-                initializers.push(quote!(#ident: #root::derive::read(&supplied[#position])?));
-            }
-            None => initializers.push(quote!(#ident: ::core::default::Default::default())),
-        }
+/// Implements `RowValue` for a struct with named fields. A field may have `#[field(rename = "name")]`, and an
+/// extension type as `#[field(extension = "arrow.json")]`.
+#[proc_macro_derive(RowValue, attributes(field))]
+pub fn derive_row_value(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    let input = syn::parse_macro_input!(input as DeriveInput);
+    row_value::expand(&input).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+fn named_fields<'a>(input: &'a DeriveInput, otherwise: &str) -> syn::Result<&'a FieldsNamed> {
+    match &input.data {
+        Data::Struct(DataStruct { fields: Fields::Named(fields), .. }) => Ok(fields),
+        _ => Err(syn::Error::new_spanned(&input.ident, otherwise)),
     }
-    let name = &input.ident;
-    let (impl_generics, type_generics, where_clause) = input.generics.split_for_impl();
-    Ok(quote! {
-        impl #impl_generics #root::Args for #name #type_generics #where_clause {
-            fn params() -> ::std::vec::Vec<#root::Param> {
-                ::std::vec![#(#params),*]
-            }
-
-            fn read(supplied: &[#root::derive::Supplied]) -> #root::Result<Self> {
-                ::core::result::Result::Ok(Self { #(#initializers),* })
-            }
-        }
-    })
-}
-
-struct Declared {
-    /// An expression that makes the `Param`.
-    param: TokenStream,
-    is_setting: bool,
-}
-
-/// A field's parameter, or `None` for a skipped field.
-fn declare(field: &Field, root: &TokenStream) -> syn::Result<Option<Declared>> {
-    let name = field.ident.as_ref().map(|ident| ident.unraw().to_string());
-    let (ty, doc) = (&field.ty, doc_text(&field.attrs));
-    let mut param = quote!(<#ty as #root::derive::Arg>::declare(#name).with_doc(#doc));
-    let (mut skipped, mut is_setting) = (false, false);
-    for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("arg")) {
-        attribute.parse_nested_meta(|meta| {
-            let key = meta.path.require_ident()?;
-            match key.to_string().as_str() {
-                "skip" => skipped = true,
-                "setting" => {
-                    is_setting = true;
-                    param.extend(quote!(.setting()));
-                }
-                "named" => param.extend(quote!(.named())),
-                "default" | "ge" | "gt" | "le" | "lt" | "choices" | "pattern" => {
-                    let method = quote::format_ident!("with_{key}");
-                    let value: Expr = meta.value()?.parse()?;
-                    param.extend(quote!(.#method(#value)));
-                }
-                "accepts" => {
-                    let test: Path = meta.value()?.parse()?;
-                    let test_name = test.segments.last().map(|segment| segment.ident.to_string());
-                    param.extend(quote!(.accepting(#test_name, #test)));
-                }
-                _ => {
-                    let known = "named, default, ge, gt, le, lt, choices, pattern, accepts, setting or skip";
-                    return Err(meta.error(format!("expected one of {known}")));
-                }
-            }
-            Ok(())
-        })?;
-    }
-    Ok((!skipped).then_some(Declared { param, is_setting }))
-}
-
-fn doc_text(attributes: &[Attribute]) -> String {
-    let lines = attributes.iter().filter_map(|attribute| match &attribute.meta {
-        Meta::NameValue(pair) if pair.path.is_ident("doc") => match &pair.value {
-            Expr::Lit(ExprLit { lit: Lit::Str(line), .. }) => Some(line.value().trim().to_owned()),
-            _ => None,
-        },
-        _ => None,
-    });
-    lines.collect::<Vec<_>>().join(" ")
 }
 
 /// Authors depend on `anabranch` or on `anabranch-core`, perhaps under another name.

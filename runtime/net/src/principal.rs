@@ -1,16 +1,54 @@
 //! Who is calling.
 
+use std::future::ready;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anabranch_core::Result;
+use anabranch_core::{Error, ErrorKind, Result};
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use sha2::{Digest, Sha256};
 
 use crate::Stranger;
 
+/// It is under a stranger's [patience](crate::PATIENCE), so that the client hears why.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(8);
+
+type Check = dyn Fn(Option<&str>) -> BoxFuture<'static, Result<String>> + Send + Sync;
+
 /// Given a request's `Authorization` header, this names the principal or refuses.
-pub type Authenticate = Arc<dyn Fn(Option<&str>) -> Result<String> + Send + Sync>;
+#[derive(Clone)]
+#[expect(missing_debug_implementations, reason = "a closure has nothing to show")]
+pub struct Authenticate(Arc<Check>);
+
+impl Authenticate {
+    /// A check that answers at once.
+    pub fn new(check: impl Fn(Option<&str>) -> Result<String> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(move |header| ready(check(header)).boxed()))
+    }
+
+    /// A check that awaits, for a limited time.
+    pub fn awaiting<F>(check: impl FnOnce(Option<String>) -> F + Clone + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String>> + Send + 'static,
+    {
+        let late = |_| {
+            let message = format!("the check of the caller took longer than {CHECK_TIMEOUT:?}");
+            Err(Error::new(ErrorKind::Unavailable, "authentication_timeout", message))
+        };
+        Self(Arc::new(move |header| {
+            let checking = check.clone()(header.map(str::to_owned));
+            tokio::time::timeout(CHECK_TIMEOUT, checking).unwrap_or_else(late).boxed()
+        }))
+    }
+
+    /// Asks it.
+    pub fn check(&self, header: Option<&str>) -> BoxFuture<'static, Result<String>> {
+        self.0(header)
+    }
+}
 
 /// What the handshake proved about a client.
 #[derive(Clone, Debug, Default)]
@@ -42,11 +80,16 @@ pub fn stranger(peer: &Peer) -> &Stranger {
 
 /// A request's principal, which also admits its connection. Without a check it is the peer's, and all peers without a
 /// certificate are one.
-pub fn principal(check: Option<&Authenticate>, headers: &HeaderMap, peer: Option<&Peer>) -> Result<String> {
+pub fn principal(
+    check: Option<&Authenticate>,
+    headers: &HeaderMap,
+    peer: Option<&Peer>,
+) -> impl Future<Output = Result<String>> + Send + Unpin + use<> {
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     let principal = match check {
-        Some(check) => check(headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()))?,
-        None => peer.and_then(Peer::principal).unwrap_or_default().to_owned(),
+        Some(check) => check.check(header).left_future(),
+        None => ready(Ok(peer.and_then(Peer::principal).unwrap_or_default().to_owned())).right_future(),
     };
-    peer.inspect(|peer| peer.stranger.admit());
-    Ok(principal)
+    let stranger = peer.map(|peer| peer.stranger.clone());
+    principal.inspect_ok(move |_| stranger.iter().for_each(Stranger::admit))
 }

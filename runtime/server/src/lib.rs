@@ -21,7 +21,7 @@
 //!
 //! What these pages show keeps working in later releases. Hidden items, the crates behind this one and the methods of
 //! [`Store`] may change in any. Name the crates in our signatures through their re-exports, so that the versions
-//! always match: [`arrow`], [`bytes`], [`futures`], `flight::tonic` and `vgi::axum`.
+//! always match: [`arrow`], [`bytes`], [`chrono`], [`futures`], `clap`, `flight::tonic` and `vgi::axum`.
 
 #[cfg(feature = "cli")]
 mod cli;
@@ -46,6 +46,8 @@ pub use anabranch_store::{Error as StoreError, MemoryStore, SqliteStore, Store};
 #[cfg(feature = "vgi")]
 #[doc(inline)]
 pub use anabranch_vgi as vgi;
+#[cfg(feature = "cli")]
+pub use clap;
 #[cfg(feature = "cli")]
 pub use cli::{Cli, main};
 

@@ -26,7 +26,7 @@ impl Bind {
     pub(crate) fn parse(runtime: &Runtime, request: &Record, principal: &str) -> Result<Self> {
         check_schema_path(request)?;
         let name = request.required(Record::text, "function_name")?;
-        let function = runtime.function(&name)?[0].clone();
+        let function = runtime.function_for(principal, &name)?[0].clone();
         let mut call = with_arguments(Call::new(name).principal(principal), request)?;
         for (name, value) in
             request.record("settings")?.iter().flat_map(Record::values).filter(|(_, value)| !value.is_null())

@@ -131,7 +131,18 @@ impl VgiServiceBuilder {
         self,
         check: impl Fn(Option<&str>) -> Result<String> + Send + Sync + 'static,
     ) -> Self {
-        Self { authenticate: Some(Arc::new(check)), ..self }
+        Self { authenticate: Some(Authenticate::new(check)), ..self }
+    }
+
+    /// The same for an async check, such as one that asks a database. It is cloned for each request, and has eight seconds.
+    pub fn authenticate_async<F>(
+        self,
+        check: impl FnOnce(Option<String>) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<String>> + Send + 'static,
+    {
+        Self { authenticate: Some(Authenticate::awaiting(check)), ..self }
     }
 
     /// Starts the service. Call it within a tokio runtime.

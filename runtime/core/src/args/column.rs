@@ -6,6 +6,9 @@ use std::marker::PhantomData;
 use arrow::array::{self, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 
+use super::row_value::{RowValue, read};
+use crate::Result;
+
 /// A parameter that is an input column. Callers' columns bind to these by position.
 ///
 /// A column of a related type (a narrower integer, a dictionary, a string view) is converted first.
@@ -33,6 +36,20 @@ impl<T: ColumnType> Column<T> {
     }
 }
 
+impl<T: RowValue> Column<T> {
+    /// This column's values, with `None` for NULL. One that `T` cannot hold, such as an infinite date, is an error.
+    ///
+    /// # Panics
+    /// As [`of`](Self::of) does.
+    pub fn values<'a>(
+        &self,
+        input: &'a RecordBatch,
+    ) -> impl ExactSizeIterator<Item = Result<Option<T>>> + use<'a, T> {
+        let array = self.of(input);
+        (0..input.num_rows()).map(move |row| read(array, row))
+    }
+}
+
 impl<T> fmt::Debug for Column<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Column({})", self.index)
@@ -40,6 +57,11 @@ impl<T> fmt::Debug for Column<T> {
 }
 
 /// A Rust type that stands for an Arrow type, in [`Column<T>`] and as the result of a scalar.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not the type of a column",
+    note = "any column may hold NULL, so leave out `Option`; for `&str` write `String`, and for `usize` and small integers `i64`",
+    note = "add `#[derive(RowValue)]` to a struct of your own, or write `Any` to take any type"
+)]
 pub trait ColumnType: 'static {
     /// The array that holds it.
     type Array;

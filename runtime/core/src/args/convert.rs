@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use anabranch_values::{Extension, cast_exactly, cast_strictly, children, values_of};
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray, new_null_array};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type, TimeUnit};
 
 use super::value::Value;
 use crate::{Error, Result};
+
+pub(crate) const EXTENSION_NAME: &str = "ARROW:extension:name";
+pub(crate) const EXTENSION_METADATA: &str = "ARROW:extension:metadata";
 
 /// How well a type suits a parameter. Overloads prefer the earlier variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,12 +36,12 @@ enum Family {
 
 fn family(data_type: &DataType) -> Family {
     use DataType::*;
+    let data_type = values_of(data_type);
     match data_type {
         Null => Family::Null,
         Utf8 | LargeUtf8 | Utf8View => Family::Text,
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Family::Binary,
-        List(_) | LargeList(_) | FixedSizeList(..) => Family::List,
-        Dictionary(_, values) => family(values),
+        List(_) | LargeList(_) | ListView(_) | LargeListView(_) | FixedSizeList(..) => Family::List,
         _ if data_type.is_integer() => Family::Integer,
         _ if data_type.is_floating() => Family::Float,
         _ if data_type.is_numeric() => Family::Decimal,
@@ -99,7 +102,9 @@ pub(crate) fn constant_fit(from: &DataType, to: &DataType) -> Option<Fit> {
     use Family::*;
     column_fit(from, to).or(match (family(from), family(to)) {
         (List, List) => Some(Fit::Family),
-        (Text, Integer | Float | Binary | Other) | (Float | Decimal, Integer) => Some(Fit::Converted),
+        (Text, Integer | Float | Decimal | Binary | Other) | (Float | Decimal, Integer) => {
+            Some(Fit::Converted)
+        }
         _ => None,
     })
 }
@@ -110,8 +115,8 @@ pub(crate) fn column(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if from == to {
         return Ok(array.clone());
     }
-    if let DataType::Dictionary(_, values) = from {
-        return column(&cast(array, values)?, to);
+    if values_of(from) != from {
+        return column(&cast(array, values_of(from))?, to);
     }
     if from.is_null() {
         return Ok(new_null_array(to, array.len()));
@@ -205,7 +210,28 @@ fn constants(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             Family::Text,
             DataType::Date32 | DataType::Time32(_) | DataType::Time64(_) | DataType::Timestamp(..),
         ) => parsed_time(array, to),
+        (Family::Text, _) if family(to) == Family::Decimal => {
+            parsed_decimal(cast(array, &DataType::Utf8)?.as_string(), to)
+        }
         _ => column(array, to),
+    }
+}
+
+/// Arrow's own parsing would round the digits past the scale, and take text without any for zero.
+pub(super) fn parsed_decimal(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
+    use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
+    let (Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale)) = *to
+    else {
+        return Err(Error::invalid(format!("{to} is no decimal")));
+    };
+    let is_exact = |text: &&str| {
+        let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction.trim_end_matches('0'));
+        let is_plain = text.contains(|it: char| it.is_ascii_digit()) && !text.contains(['e', 'E']);
+        is_plain && usize::try_from(scale).is_ok_and(|scale| fraction.len() <= scale)
+    };
+    match texts.iter().flatten().find(|text| !is_exact(text)) {
+        Some(text) => Err(Error::invalid(format!("{text:?} is not plain digits that {to} holds exactly"))),
+        None => cast_strictly(texts, to).map_err(Error::invalid),
     }
 }
 

@@ -5,8 +5,10 @@ use std::ops::Deref;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type};
 use bytes::Bytes;
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
 
-use super::{Column, ColumnType, Param, Value, convert};
+use super::row_value::type_of;
+use super::{Column, ColumnType, Decimal, Nanos, Param, RowValue, Value, convert};
 use crate::{Error, Result};
 
 /// What a call gave for one parameter.
@@ -25,7 +27,8 @@ pub enum Item {
 /// A type that a field of `Args` may have.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an argument of a function",
-    note = "the documentation of `Args` lists the types that can"
+    note = "write `Column<T>` for an input column, or a constant such as `i64`, `f64` or `String`",
+    note = "add `#[arg(skip)]` to a field that `bind` fills in; the documentation of `Args` lists all the types"
 )]
 pub trait Arg: Sized {
     /// The parameter that a field of this type and name declares.
@@ -53,6 +56,7 @@ pub trait Constant: Sized {
     fn from_value(value: &Value) -> Result<Self>;
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Constant> Arg for T {
     fn declare(name: &str) -> Param {
         Param::constant(name, T::data_type(), T::NULLABLE)
@@ -143,6 +147,23 @@ constants! {
     String: Utf8, |array| Ok(array.as_string::<i32>().value(0).to_owned());
     Bytes: Binary, |array| Ok(Bytes::copy_from_slice(array.as_binary::<i32>().value(0)));
 }
+
+macro_rules! row_values {
+    ($([$($generics:tt)*] $native:ty),*) => {$(
+        impl<$($generics)*> Constant for $native where Self: RowValue {
+            fn data_type() -> Option<DataType> {
+                <Self as ColumnType>::data_type()
+            }
+
+            fn from_value(value: &Value) -> Result<Self> {
+                Self::read_valid(Self::downcast(&non_null(value, &type_of::<Self>())?), 0)
+            }
+        }
+    )*};
+}
+
+row_values!([] DateTime<Utc>, [] NaiveDateTime, [] NaiveDate, [] NaiveTime, [] TimeDelta);
+row_values!([T] Nanos<T>, [const P: u8, const S: u8] Decimal<P, S>);
 
 impl Constant for Value {
     fn data_type() -> Option<DataType> {

@@ -4,11 +4,13 @@ mod column;
 pub(crate) mod convert;
 pub(crate) mod field;
 pub(crate) mod param;
+pub(crate) mod row_value;
 mod value;
 
 pub use self::column::{Any, Column, ColumnType};
 pub use self::field::{Arg, Constant, Supplied, Varargs, read};
 pub use self::param::Param;
+pub use self::row_value::{Decimal, Nanos, RowValue};
 pub use self::value::Value;
 use crate::Result;
 
@@ -33,10 +35,11 @@ use crate::Result;
 /// | Field type | Parameter |
 /// |---|---|
 /// | `bool`, `i32`, `i64`, `u32`, `u64`, `usize`, `f64`, `String`, `bytes::Bytes` | a constant |
+/// | [`Decimal`], and the dates and times that [`RowValue`] lists | a constant, which may come as text |
 /// | `Vec<T>` | a constant list |
 /// | [`Value`] | a constant of any type |
 /// | `Option<T>` | a constant that may be NULL; if it is named, it may also be left out |
-/// | [`Column<T>`] | an input column of a scalar, a row transform or an aggregate: `bool`, `i32`, `i64`, `u32`, `u64`, `f32`, `f64`, `String` or `Vec<u8>` |
+/// | [`Column<T>`] | an input column of a scalar, a row transform or an aggregate, of any [`RowValue`] |
 /// | `Column<Any>` | the same, of any type |
 /// | [`Varargs<T>`] | any number of `T`, as the last positional parameter |
 ///
@@ -47,7 +50,7 @@ use crate::Result;
 /// | `ge`, `gt`, `le`, `lt` `= 1` | Bounds. |
 /// | `choices = ["a", "b"]` | The only values allowed. |
 /// | `pattern = "[a-z]+$"` | A regular expression that must match at the start. |
-/// | `accepts = DataType::is_numeric` | A test of an `Any` column's or a `Value`'s type. With several, one must hold. |
+/// | `accepts = DataType::is_numeric` | A test of an `Any` column's or a `Value`'s type. With several, one must hold. Overloads may differ by it. |
 /// | `setting` | It comes from the caller's [settings](crate::Call::setting), and is required unless it has a `default`. |
 /// | `skip` | No parameter. The field starts as its `Default`, for `bind` to fill in. |
 #[diagnostic::on_unimplemented(

@@ -120,6 +120,11 @@ impl Param {
         self.setting
     }
 
+    /// The names of the tests of what it [accepts](Self::accepting).
+    pub(crate) fn accepted(&self) -> impl Iterator<Item = &'static str> {
+        self.type_tests.iter().map(|(name, _)| *name)
+    }
+
     /// How a message names it.
     pub(crate) fn title(&self) -> String {
         format!("{} `{}`", if self.setting { "setting" } else { "argument" }, self.name)

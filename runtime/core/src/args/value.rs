@@ -9,7 +9,6 @@ use arrow::array::{
 };
 use arrow::datatypes::DataType;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use crate::{Error, Result, batch};
@@ -110,16 +109,14 @@ impl fmt::Debug for Value {
 impl Serialize for Value {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let row = RecordBatch::try_from_iter_with_nullable([("value", self.0.clone(), true)]);
-        let row = row.map_err(ser::Error::custom)?;
-        batch::encode(&row.schema(), &[row]).map_err(ser::Error::custom)?.serialize(serializer)
+        batch::serialize(&row.map_err(ser::Error::custom)?, serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (_, batches) = batch::decode(&Bytes::deserialize(deserializer)?).map_err(de::Error::custom)?;
-        let array = batches.first().and_then(|row| row.columns().first());
-        let array = array.ok_or_else(|| de::Error::custom("a value without a column"))?;
+        let row = batch::deserialize(deserializer)?;
+        let array = row.columns().first().ok_or_else(|| de::Error::custom("a value without a column"))?;
         Self::from_array(array.clone()).map_err(de::Error::custom)
     }
 }

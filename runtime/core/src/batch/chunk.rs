@@ -72,7 +72,7 @@ fn find_dictionaries(array: &ArrayData, found: &mut Vec<(ArrayData, usize)>) {
 }
 
 /// A slice of a column of views would be written with the text of the whole column.
-fn without_unused_bytes(batch: RecordBatch) -> Result<RecordBatch> {
+pub(crate) fn without_unused_bytes(batch: RecordBatch) -> Result<RecordBatch> {
     let is_sparse =
         |used: usize, column: &ArrayRef| 2 * (used + 16 * column.len()) < column.get_buffer_memory_size();
     let trim = |column: &ArrayRef| match (column.as_string_view_opt(), column.as_binary_view_opt()) {

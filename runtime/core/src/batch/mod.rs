@@ -11,8 +11,9 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-pub(crate) use self::chunk::Chunk;
+pub(crate) use self::chunk::{Chunk, without_unused_bytes};
 pub(crate) use self::unpacked::{LEAST_ROW_WEIGHT, may_expand, rows_within};
 use crate::error::suggestion;
 use crate::{Error, Result};
@@ -86,6 +87,16 @@ fn encode_into(buffer: Vec<u8>, schema: &Schema, batches: &[RecordBatch]) -> Res
         writer.write(batch)?;
     }
     Ok(writer.into_inner()?.into())
+}
+
+/// A batch within a state, as an Arrow IPC stream.
+pub(crate) fn serialize<S: Serializer>(batch: &RecordBatch, serializer: S) -> Result<S::Ok, S::Error> {
+    encode(batch.schema_ref(), std::slice::from_ref(batch)).map_err(ser::Error::custom)?.serialize(serializer)
+}
+
+pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<RecordBatch, D::Error> {
+    let (_, mut batches) = decode(&Bytes::deserialize(deserializer)?).map_err(de::Error::custom)?;
+    batches.pop().ok_or_else(|| de::Error::custom("a stream without a batch"))
 }
 
 /// Reads what [`encode`] wrote.

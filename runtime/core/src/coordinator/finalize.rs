@@ -15,7 +15,7 @@ use crate::call::Secrets;
 use crate::error::Phase;
 use crate::function::{Commits, Logs, Scope};
 use crate::handler::Binding;
-use crate::invocation::Invocation;
+use crate::invocation::{Invocation, Rehearsal};
 use crate::memory::Account;
 use crate::scheduler::Timer;
 use crate::supervisor::{bind, with_restarts};
@@ -127,7 +127,7 @@ impl Finalizer {
 
     /// Writes the whole result to the store. Nothing has left yet, so a failed handler can start over.
     async fn record(&self, drain: &Drain, key: u64) -> Result<Recording> {
-        if self.invocation.services.rehearses_restarts {
+        if self.invocation.services.rehearsal != Rehearsal::None {
             drain.start().try_for_each(|_| async { Ok(()) }).await?;
         }
         let mut is_restart = false;

@@ -10,6 +10,7 @@ use arrow::datatypes::{FieldRef, SchemaRef};
 use parking_lot::Mutex;
 
 use super::log::Logs;
+use super::returns::ExtensionType;
 use crate::batch::find_column;
 use crate::call::{Request, Secrets};
 use crate::disk::Disk;
@@ -24,6 +25,7 @@ use crate::{
 /// What is known of a call before it is bound, and what `bind` says beside its schema.
 pub(crate) struct Environment {
     pub(crate) request: Arc<Request>,
+    pub(crate) principal: String,
     pub(crate) input_schema: SchemaRef,
     /// The columns that an aggregate groups by, which are not part of its handler's input.
     pub(crate) group_fields: Vec<FieldRef>,
@@ -36,6 +38,7 @@ pub(crate) struct Environment {
 pub(crate) struct BindNotes {
     pub(crate) cardinality: Cardinality,
     pub(crate) lookups: Vec<SecretLookup>,
+    pub(crate) extension_type: Option<ExtensionType>,
 }
 
 /// How many rows a scan gives, as far as `bind` knows.
@@ -113,6 +116,11 @@ impl<A> Bind<A> {
         &self.environment.input_schema
     }
 
+    /// Who is calling. Without authentication that is `""`.
+    pub fn principal(&self) -> &str {
+        &self.environment.principal
+    }
+
     /// The place of the input column that has this name, or an error for the caller that suggests one.
     pub fn input_column(&self, name: &str) -> Result<usize> {
         find_column(self.input_schema(), name)
@@ -185,6 +193,11 @@ impl<A> Context<A> {
     /// The schema that `bind` returned.
     pub fn output_schema(&self) -> &SchemaRef {
         &self.scope.output_schema
+    }
+
+    /// Who is calling. Without authentication that is `""`.
+    pub fn principal(&self) -> &str {
+        &self.scope.environment.principal
     }
 
     /// The substream that this call belongs to, or `None` in a plan or a finalize.

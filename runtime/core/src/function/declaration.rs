@@ -8,8 +8,10 @@ use std::time::Duration;
 use arrow::datatypes::DataType;
 
 use super::kernel::{Definition, Kernel};
+use super::returns::ExtensionType;
 use crate::error::list;
-use crate::{Args, Metadata, Param};
+use crate::resource::Life;
+use crate::{Args, Metadata, Param, Resource};
 
 /// The shape of a function's input and output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -82,6 +84,8 @@ pub struct Function {
     pub(crate) params: Arc<[Param]>,
     pub(super) metadata: Arc<Metadata>,
     pub(super) return_type: Option<DataType>,
+    pub(crate) extension_type: Option<ExtensionType>,
+    pub(crate) resources: Vec<Arc<Life>>,
     pub(crate) has_finalize: bool,
     pub(crate) has_cancel: bool,
     pub(super) has_resume: bool,
@@ -113,6 +117,8 @@ impl Function {
             metadata: Arc::default(),
             has_cancel: false,
             return_type: None,
+            extension_type: None,
+            resources: Vec::new(),
             has_finalize: false,
             has_resume: false,
             fault: None,
@@ -135,6 +141,12 @@ impl Function {
     /// Says what it does, for listings and catalogs.
     pub fn with_description(self, description: impl Into<String>) -> Self {
         Self { description: description.into(), ..self }
+    }
+
+    /// Declares that it uses a resource, which is then set up before its first bind, and shut down with the runtime.
+    pub fn with_resource<T: Send + Sync + 'static>(mut self, resource: &Resource<T>) -> Self {
+        self.resources.push(resource.life());
+        self
     }
 
     /// Limits how many of its handler calls run at once, across all callers of the runtime.

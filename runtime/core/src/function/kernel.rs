@@ -3,9 +3,10 @@
 //! A [`Kernel`] still has the author's types. The other traits hide them: a definition binds, and a bound function
 //! makes handlers.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, LargeBinaryArray, RecordBatch};
 use arrow::datatypes::Schema;
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -111,18 +112,49 @@ pub(crate) enum Action {
     Forget(i64),
     /// Nothing but the snapshot that a dynamic handler ends a call with.
     Snapshot,
+    Numbered(Numbered),
+}
+
+/// What an engine asks of groups that it numbers from 0. Each `groups` has one of `total` for each row.
+#[derive(Clone)]
+pub(crate) enum Numbered {
+    Update {
+        input: RecordBatch,
+        groups: Arc<[usize]>,
+        total: usize,
+    },
+    Merge {
+        states: LargeBinaryArray,
+        groups: Arc<[usize]>,
+        total: usize,
+    },
+    States(Range<usize>),
+    Values(Range<usize>),
+    /// Drops so many of the first groups.
+    Forget(usize),
 }
 
 impl Action {
+    pub(crate) fn input(&self) -> Option<&RecordBatch> {
+        match self {
+            Self::Process(input) | Self::Numbered(Numbered::Update { input, .. }) => Some(input),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn changes_state(&self) -> bool {
+        !matches!(self, Self::Finish(_) | Self::Numbered(Numbered::States(_) | Numbered::Values(_)))
+    }
+
     pub(crate) fn phase(&self) -> Phase {
         match self {
-            Self::Process(_) => Phase::Process,
+            Self::Process(_) | Self::Numbered(Numbered::Update { .. }) => Phase::Process,
             Self::Resume => Phase::Resume,
             Self::Next => Phase::Next,
             Self::Cancel => Phase::Cancel,
-            Self::Combine(..) => Phase::Combine,
+            Self::Combine(..) | Self::Numbered(Numbered::Merge { .. }) => Phase::Combine,
             Self::Snapshot => Phase::Commit,
-            Self::Finish(_) | Self::Forget(_) => Phase::Finalize,
+            Self::Finish(_) | Self::Forget(_) | Self::Numbered(_) => Phase::Finalize,
         }
     }
 
@@ -131,6 +163,14 @@ impl Action {
         match self {
             Self::Process(input) => crate::batch::weight(input),
             Self::Combine(sources, _) => crate::batch::LEAST_WEIGHT + 2 * size_of::<i64>() * sources.len(),
+            Self::Numbered(Numbered::Update { input, groups, .. }) => {
+                crate::batch::weight(input) + size_of_val(&**groups)
+            }
+            Self::Numbered(Numbered::Merge { states, groups, .. }) => {
+                let offsets = states.value_offsets();
+                let bytes = (offsets[groups.len()] - offsets[0]) as usize;
+                crate::batch::LEAST_WEIGHT + bytes + 2 * size_of_val(&**groups)
+            }
             _ => crate::batch::LEAST_WEIGHT,
         }
     }

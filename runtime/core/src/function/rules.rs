@@ -1,8 +1,8 @@
 //! What a function must satisfy to be registered, where the compiler cannot check it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use crate::{Function, Kind, Param};
+use crate::{Function, Kind, Metadata, Param};
 
 impl Function {
     /// Says what is wrong with this declaration, if anything is.
@@ -63,6 +63,7 @@ impl Function {
             return Err(fault.to_owned());
         }
         self.params.iter().try_for_each(Param::validate)?;
+        self.validate_result()?;
         self.definition.check_state().map_err(|error| error.message().to_owned())
     }
 
@@ -80,19 +81,38 @@ impl Function {
     pub(crate) fn validate_beside(&self, other: &Function) -> Result<(), String> {
         let shared =
             |f: &Function| (f.kind(), f.max_workers(), f.state_version, f.has_finalize(), f.has_effects());
-        let types = |f: &Function| -> Vec<_> {
-            let identity = |p: &Param| {
-                (p.is_named().then(|| p.name().to_owned()), p.data_type().cloned(), p.is_varargs())
-            };
-            f.params().iter().map(identity).collect()
-        };
+        let accepted =
+            |f: &Function| Vec::from_iter(f.params().iter().map(|it| BTreeSet::from_iter(it.accepted())));
         if shared(self) != shared(other) {
             Err("its overloads must agree on kind, max_workers, state version, finalize and effects"
                 .to_owned())
-        } else if types(self) == types(other) {
+        } else if !self.has_types_of(other) {
+            Ok(())
+        } else if accepted(self) == accepted(other) {
             Err(format!("{} is registered twice", self.signature()))
+        } else if self.planned_as() != other.planned_as() {
+            Err("overloads that differ only by `accepts` are one to an engine, so they must agree on which \
+                 parameters are columns or optional, on settings, secrets, paging and what a planner may assume"
+                .to_owned())
         } else {
             Ok(())
         }
+    }
+
+    /// Whether nothing but `accepts` can tell two overloads apart.
+    #[doc(hidden)]
+    pub fn has_types_of(&self, other: &Function) -> bool {
+        let identity =
+            |p: &Param| (p.is_named().then(|| p.name().to_owned()), p.data_type().cloned(), p.is_varargs());
+        self.params().iter().map(identity).eq(other.params().iter().map(identity))
+    }
+
+    fn planned_as(&self) -> impl PartialEq {
+        let Metadata { stability, handles_nulls, monotonicity, secrets, sampling, .. } = self.metadata();
+        let param = |it: &Param| (it.is_column(), it.default_value().is_some());
+        let params = Vec::from_iter(self.params().iter().map(param));
+        let settings = Vec::from_iter(self.settings().iter().map(Param::name));
+        let pushdown = (self.metadata().projection_pushdown, self.metadata().filter_pushdown, sampling);
+        (params, settings, self.has_resume(), stability, handles_nulls, monotonicity, secrets, pushdown)
     }
 }

@@ -2,17 +2,19 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use arrow::array::RecordBatch;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Batches, Error, ErrorKind, Result};
+use crate::{Batches, Error, ErrorKind, Result, batch};
 
 /// What a handler keeps between calls. Any `Default + Serialize + Deserialize` type is one.
 ///
@@ -20,9 +22,50 @@ use crate::{Batches, Error, ErrorKind, Result};
 /// untagged enums and `skip_serializing_if` do not work, and a changed type needs a new
 /// [state version](crate::Function::with_state_version). A `#[serde(skip)]` field is lost at a restart, so use
 /// one only for what the handler can build again.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a state",
+    note = "add `#[derive(Default, serde::Serialize, serde::Deserialize)]` to a type of your own, or write `()` for none",
+    note = "keep a batch as `Option<StateBatch>`, and a connection or a model in a `Resource`"
+)]
 pub trait State: Default + Serialize + DeserializeOwned + Send + 'static {}
 
+#[diagnostic::do_not_recommend]
 impl<T: Default + Serialize + DeserializeOwned + Send + 'static> State for T {}
+
+/// A batch that a [`State`] can hold, as an `Option<StateBatch>` or in a `Vec`. It derefs to the batch.
+///
+/// It is written again with each snapshot, so many rows belong in a [spool](crate::Spool).
+#[derive(Clone, Debug, PartialEq)]
+pub struct StateBatch(pub RecordBatch);
+
+impl From<RecordBatch> for StateBatch {
+    fn from(batch: RecordBatch) -> Self {
+        Self(batch)
+    }
+}
+
+impl Deref for StateBatch {
+    type Target = RecordBatch;
+
+    fn deref(&self) -> &RecordBatch {
+        &self.0
+    }
+}
+
+impl Serialize for StateBatch {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        batch::serialize(
+            &batch::without_unused_bytes(self.0.clone()).map_err(serde::ser::Error::custom)?,
+            serializer,
+        )
+    }
+}
+
+impl<'de> Deserialize<'de> for StateBatch {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        batch::deserialize(deserializer).map(Self)
+    }
+}
 
 /// Writes a state over `buffer`, whose allocation is reused.
 pub(crate) fn encode(state: &impl Serialize, mut buffer: Vec<u8>) -> Result<Vec<u8>> {

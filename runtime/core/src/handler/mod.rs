@@ -75,6 +75,7 @@ impl Binding {
                 true => Arc::new(Request { order_by: None, ..Request::clone(request) }),
                 false => request.clone(),
             },
+            principal: call.principal.clone(),
             input_schema,
             group_fields,
             secrets: secrets.clone(),
@@ -89,6 +90,11 @@ impl Binding {
         let bind = function.definition.clone().bind(supplied, environment.clone(), timer.clone());
         let span = tracing::debug_span!(parent: span, "call", phase = "bind");
         let (schema, bound) = timer.run(&entry.binding, Phase::Bind, bind.instrument(span)).await?;
+        let extension_type = environment.notes.lock().extension_type.take();
+        let schema = match extension_type.as_ref().or(function.extension_type.as_ref()) {
+            Some(extension_type) => extension_type.mark_result(function.kind(), schema)?,
+            None => schema,
+        };
         check_copy_schema(request, &schema)?;
         check_error_column(function, &schema)?;
 
@@ -117,9 +123,10 @@ impl Binding {
 
     pub(crate) fn without_input(invocation: &Invocation) -> Result<Arc<Self>> {
         let (function, none) = (invocation.function().clone(), Arc::new(Schema::empty()));
-        let (request, group_fields, secrets, notes) = Default::default();
+        let (request, principal, group_fields, secrets, notes) = Default::default();
         let (input_schema, disk) = (none.clone(), invocation.services.disk.clone());
-        let environment = Arc::new(Environment { request, input_schema, group_fields, secrets, notes, disk });
+        let environment =
+            Arc::new(Environment { request, principal, input_schema, group_fields, secrets, notes, disk });
         let (intake, shape) = (Intake::unchanged(&none), Shape::new(&function, &environment.request, none)?);
         Ok(Arc::new(Self { function, intake, shape, by_row: None, filters: None, environment, bound: None }))
     }

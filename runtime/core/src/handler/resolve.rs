@@ -32,9 +32,9 @@ pub(crate) fn resolve<'a>(
     input: &SchemaRef,
 ) -> Result<Resolved<'a>> {
     let mut candidates = candidates(overloads, request, Some(input))?;
-    candidates.sort_by_key(|candidate| candidate.cost);
+    candidates.sort_by_key(Candidate::rank);
     if let [best, next, ..] = &candidates[..]
-        && best.cost == next.cost
+        && best.rank() == next.rank()
         && !best.has_untyped_null
     {
         let (best, next) = (best.function.signature(), next.function.signature());
@@ -86,6 +86,8 @@ struct Candidate<'a> {
     items: Vec<Option<Vec<Item>>>,
     fields: Vec<FieldRef>,
     cost: usize,
+    /// How many of its arguments met no test at all.
+    untested: usize,
     /// A NULL of no type fits every overload alike, which is not the caller's fault. The first one takes it.
     has_untyped_null: bool,
 }
@@ -97,6 +99,7 @@ impl<'a> Candidate<'a> {
             items: vec![None; function.params.len()],
             fields: Vec::new(),
             cost: 0,
+            untested: 0,
             has_untyped_null: false,
         };
         check_options(request, function)?;
@@ -107,6 +110,11 @@ impl<'a> Candidate<'a> {
             candidate.place_columns(input)?;
         }
         Ok(candidate)
+    }
+
+    /// Of two that cost the same, one that says what it accepts beats one that takes anything.
+    fn rank(&self) -> (usize, usize) {
+        (self.cost, if self.has_untyped_null { 0 } else { self.untested })
     }
 
     fn place_constants(&mut self, request: &Request) -> Result<()> {
@@ -232,6 +240,7 @@ impl<'a> Candidate<'a> {
             })?,
         };
         self.cost += fit as usize;
+        self.untested += usize::from(fit == Fit::Any && param.accepted().next().is_none());
         self.has_untyped_null |= given.is_null();
         Ok(())
     }

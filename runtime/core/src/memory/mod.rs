@@ -232,7 +232,11 @@ impl Reservation {
         self.account.admit(self.what).inspect_err(|_| self.set(before))
     }
 
-    /// The same for memory that cannot be refused.
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Like `resize`, for memory that cannot be refused.
     pub(crate) fn set(&mut self, bytes: usize) {
         if bytes == self.bytes {
             return;

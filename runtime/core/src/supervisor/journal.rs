@@ -14,8 +14,13 @@ const WORK_PER_SNAPSHOT: usize = 2;
 /// When memory is tight, the calls that are kept may be only one in this many parts of the snapshot's size.
 const TIGHT_PARTS: usize = 2;
 
+/// How many calls lie between the snapshots of a state that only passes for large.
+const REHEARSED_CALLS: usize = 3;
+
 #[derive(Default)]
 pub(super) struct Journal {
+    /// Whether every state that has any bytes passes for large, for a check.
+    pretends_large: bool,
     /// `None` before the first one, when the state to go back to is the initial one.
     snapshot: Option<Vec<u8>>,
     calls: Vec<Entry>,
@@ -40,6 +45,14 @@ impl Entry {
 }
 
 impl Journal {
+    pub(super) fn new(pretends_large: bool) -> Self {
+        Self { pretends_large, ..Self::default() }
+    }
+
+    fn is_small(&self) -> bool {
+        self.snapshot_bytes() <= if self.pretends_large { 0 } else { SMALL_STATE }
+    }
+
     /// Notes a call that succeeded, and the weight of its input.
     pub(super) fn record(
         &mut self,
@@ -49,7 +62,7 @@ impl Journal {
         deterministic: bool,
     ) {
         self.work += input_weight;
-        if self.snapshot_bytes() <= SMALL_STATE {
+        if self.is_small() {
             return;
         }
         self.work += output.batch.iter().chain(&output.spooled).map(weight).sum::<usize>();
@@ -63,9 +76,12 @@ impl Journal {
 
     /// Whether it is time for a snapshot, after `more_work`.
     pub(super) fn is_due(&self, more_work: usize, memory_is_tight: bool) -> bool {
+        if self.pretends_large {
+            return self.is_small() || self.calls.len() >= REHEARSED_CALLS;
+        }
         let bytes = self.snapshot_bytes();
         let allowed = if memory_is_tight { bytes / TIGHT_PARTS } else { WORK_PER_SNAPSHOT * bytes };
-        bytes <= SMALL_STATE || (self.work + more_work).max(self.next_snapshot_bytes() - bytes) >= allowed
+        self.is_small() || (self.work + more_work).max(self.next_snapshot_bytes() - bytes) >= allowed
     }
 
     /// Takes the old snapshot's allocation, for writing the next one.
@@ -76,11 +92,11 @@ impl Journal {
     /// Starts again from a snapshot of the present state. The one before had `earlier_bytes`.
     pub(super) fn advance(&mut self, snapshot: Vec<u8>, earlier_bytes: usize) {
         let growth = snapshot.len().saturating_sub(earlier_bytes) as f64 / self.work.max(LEAST_WEIGHT) as f64;
-        *self = Self { snapshot: Some(snapshot), growth, ..Self::default() };
+        *self = Self { snapshot: Some(snapshot), growth, ..Self::new(self.pretends_large) };
     }
 
     pub(super) fn restart_from(&mut self, snapshot: Vec<u8>) {
-        *self = Self { snapshot: Some(snapshot), ..Self::default() };
+        *self = Self { snapshot: Some(snapshot), ..Self::new(self.pretends_large) };
     }
 
     pub(super) fn snapshot_bytes(&self) -> usize {

@@ -19,9 +19,9 @@ pub(crate) use self::restart::{bind, bind_noting, plan, with_restarts};
 use self::snapshot::{Due, authors_code, guarded};
 use crate::error::Phase;
 use crate::function::Scope;
-use crate::function::kernel::{Action, Handler, HandlerCall};
+use crate::function::kernel::{Action, Handler, HandlerCall, Numbered};
 use crate::handler::Binding;
-use crate::invocation::Invocation;
+use crate::invocation::{Invocation, Rehearsal};
 use crate::memory::{Account, Reservation};
 use crate::scheduler::{Alarm, Timer};
 use crate::tally::Tally;
@@ -29,6 +29,8 @@ use crate::{Error, ErrorKind, Output, Reply, Result};
 
 /// About what a substream holds before it has any state.
 const OVERHEAD: usize = 8 << 10;
+
+const NO_RESTART: &str = "the handler cannot be restarted, because it sent rows since its last snapshot and is not declared deterministic";
 
 pub(crate) struct Supervisor {
     pub(crate) invocation: Arc<Invocation>,
@@ -65,7 +67,8 @@ impl Supervisor {
         tally: Arc<Tally>,
         account: Account,
     ) -> Self {
-        let (journal, unsettled, settled) = Default::default();
+        let (unsettled, settled) = Default::default();
+        let journal = Journal::new(invocation.services.rehearsal == Rehearsal::LargeStates);
         let memory = account.hold("a growing state", OVERHEAD);
         Self {
             invocation,
@@ -106,8 +109,8 @@ impl Supervisor {
         let phase = call.action.phase();
         call.steering.wants_snapshot =
             self.binding.function.has_remote_state && self.will_be_due(&call.action);
-        if self.invocation.services.rehearses_restarts {
-            Box::pin(self.rehearse_restart(call.clone())).await;
+        if self.invocation.services.rehearsal != Rehearsal::None {
+            Box::pin(self.rehearse_restart(call.clone())).await.map_err(|error| self.locate(error, phase))?;
         }
         let output = match Supervised(self, &call).try_once().await {
             Ok(output) => output,
@@ -173,11 +176,17 @@ impl Supervisor {
     }
 
     /// Makes a call and undoes it, as if it had failed at its very end. The real call will report any error.
-    async fn rehearse_restart(&mut self, call: HandlerCall) {
-        if self.binding.function.restarts && self.journal.replay().is_some() {
+    async fn rehearse_restart(&mut self, call: HandlerCall) -> Result<()> {
+        if !self.binding.function.restarts {
+            return Ok(());
+        }
+        if self.journal.replay().is_some() {
             drop(self.try_call(call).await);
             self.handler = None;
+        } else if self.invocation.services.rehearsal == Rehearsal::LargeStates {
+            return Err(Error::failed(format!("{NO_RESTART}; declare `with_deterministic_output` if it is")));
         }
+        Ok(())
     }
 
     /// Builds the handler as the last successful call left it.
@@ -213,11 +222,14 @@ impl Supervisor {
     ) -> Result<(Reply, Option<Due>)> {
         check_cache_control(&call, &output)?;
         let (filters, input_weight) = (call.steering.filters.clone(), call.action.weight());
-        if let Action::Process(input) = &call.action {
+        if let Some(input) = call.action.input() {
             self.invocation.meters().input.count(input);
         }
+        if let (Action::Numbered(Numbered::States(_)), Some(states)) = (&call.action, &output.batch) {
+            return Ok((Reply::new(states.clone()), None));
+        }
         let mut due = None;
-        if !matches!(call.action, Action::Finish(_)) {
+        if call.action.changes_state() {
             let has_snapshot = self.binding.function.has_remote_state.then_some(call.steering.wants_snapshot);
             self.journal.record(call, input_weight, &output, self.binding.function.is_deterministic);
             self.unsettled.append(&mut output.spooled);
@@ -236,6 +248,10 @@ impl Supervisor {
     /// Keeps a slice from starting once too many rows have failed, which the reader may take long to come to.
     pub(crate) fn check_errors(&self) -> Result<()> {
         self.tally.check(false).map_err(|error| self.locate(error, Phase::Process))
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.memory.bytes()
     }
 
     /// The spooled batches that no restart can undo any more.
@@ -260,8 +276,7 @@ impl Work<Output> for Supervised<'_> {
             .map_err(|error| supervisor.locate(error, call.action.phase()))
         {
             Err(error) if error.is_restartable() && supervisor.journal.replay().is_none() => {
-                let advice = "the handler cannot be restarted, because it sent rows since its last snapshot and is not declared deterministic";
-                Err(error.restartable(false).reworded(|why| format!("{why} ({advice})")))
+                Err(error.restartable(false).reworded(|why| format!("{why} ({NO_RESTART})")))
             }
             outcome => outcome,
         }

@@ -84,6 +84,11 @@ pub(crate) async fn bind_noting(
     substream: Option<u64>,
     notes: &Arc<Mutex<BindNotes>>,
 ) -> Result<Arc<Binding>> {
+    if invocation.entry.resources().next().is_some() {
+        Box::pin(invocation.set_up())
+            .await
+            .map_err(|error| invocation.locate(error, substream, Phase::Bind))?;
+    }
     let bind = || async {
         let bound = Binding::new(invocation, input_schema, secrets, notes.clone()).await;
         bound.map_err(|error| invocation.locate(error, substream, Phase::Bind))

@@ -46,7 +46,7 @@ impl Airport {
             let problem = format!("the only schema here is {SCHEMA:?}, and not {other:?}");
             return Err(Error::new(ErrorKind::NotFound, "unknown_schema", problem));
         }
-        let mut names: Vec<_> = self.runtime.functions().map(Function::name).collect();
+        let mut names: Vec<_> = self.runtime.functions_for(&self.principal).map(Function::name).collect();
         names.dedup();
         let mut infos = Vec::new();
         for name in names {

@@ -124,7 +124,7 @@ impl Airport {
         let [name] = &path[..] else {
             return Err(bad_request("a descriptor is a path that holds only a function's name"));
         };
-        let overloads = self.runtime.function(name)?;
+        let overloads = self.runtime.function_for(&self.principal, name)?;
         offer::signatures(overloads)?;
         let is_named = |name: &str| {
             let mut params = overloads.iter().flat_map(|function| function.params());

@@ -35,8 +35,7 @@ pub(super) fn signatures(overloads: &[Function]) -> Result<Vec<Signature<'_>>> {
             return Err(refuse("DuckDB allows no overloads of a function that takes a table"));
         }
         let signature = signature(function);
-        match signatures.iter().find(|other| function.kind() == Kind::Scalar && other.looks_like(&signature))
-        {
+        match signatures.iter().find(|other| other.looks_like(&signature)) {
             None => signatures.push(signature),
             Some(other) if other.result == signature.result => {}
             Some(_) => return Err(refuse("it cannot tell apart overloads that return different types")),
@@ -50,7 +49,10 @@ impl Signature<'_> {
         let types = |signature: &Self| -> Vec<_> {
             signature.arguments.fields().iter().map(|field| field.data_type().clone()).collect()
         };
-        types(self) == types(other)
+        match self.function.kind() {
+            Kind::Scalar => types(self) == types(other),
+            _ => self.function.has_types_of(other.function),
+        }
     }
 }
 
@@ -106,11 +108,10 @@ fn signature(function: &Function) -> Signature<'_> {
     // The table must come last, and beside it Airport cannot pass an argument by name.
     let table = kind.takes_table().then(|| marked(Field::new("input", DataType::Null, true), TABLE));
     let arguments: Vec<_> = params.into_iter().map(|param| argument(kind, param)).chain(table).collect();
-    let result = function.return_type().map(|declared| Field::new("result", declared.clone(), true));
     Signature {
         function,
         arguments: Schema::new(arguments),
-        result: plain_schema(&Schema::new(Vec::from_iter(result))),
+        result: plain_schema(&Schema::new(Vec::from_iter(function.return_field()))),
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a server says of its functions.
 
-use anabranch_core::{Function, Kind};
+use anabranch_core::front_end::snake_case;
+use anabranch_core::{Function, Kind, Stability};
 use anabranch_proto::v1;
 
 use crate::native::functions::describe;
@@ -32,6 +33,8 @@ pub struct FunctionInfo {
     pub has_effects: bool,
     /// Its own limit on calls at once.
     pub max_workers: Option<usize>,
+    /// Whether equal arguments give equal results. One that is newer than this client counts as volatile.
+    pub stability: Stability,
 }
 
 /// A parameter or a setting of a server's function.
@@ -62,7 +65,12 @@ impl From<&Function> for FunctionInfo {
 }
 
 pub(super) fn from_wire(wire: v1::FunctionInfo) -> FunctionInfo {
+    let stable = [Stability::Consistent, Stability::ConsistentWithinQuery];
     FunctionInfo {
+        stability: stable
+            .into_iter()
+            .find(|it| snake_case(it) == wire.stability)
+            .unwrap_or(Stability::Volatile),
         name: wire.name,
         kind: KINDS.into_iter().find(|kind| kind.to_string() == wire.kind),
         signature: wire.signature,

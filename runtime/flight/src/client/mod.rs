@@ -16,10 +16,10 @@ use anabranch_core::{Call, Error, ErrorKind, ExecutionId, Input, Job, Result, Ro
 use anabranch_proto::v1;
 use anabranch_proto::v1::request::Kind;
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use arrow_flight::{Action, Criteria, FlightInfo, Ticket};
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow_flight::{Action, Criteria, FlightDescriptor, FlightInfo, SchemaResult, Ticket};
 use async_trait::async_trait;
-use futures::{FutureExt, Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use prost::Message;
 
 pub use self::builder::ClientBuilder;
@@ -203,6 +203,17 @@ impl Caller for Client {
             Some(schema) => self.exchange(call, schema, mailbox).await?.into_stream(),
             None => self.exchange_scan(call, mailbox).await?.into_stream(),
         })
+    }
+
+    async fn output_schema(&self, call: Call, schema: Option<SchemaRef>) -> Result<SchemaRef> {
+        if let Some(schema) = schema {
+            // An exchange that is dropped before its first batch has only been bound.
+            return Ok(self.exchange(call, schema, stream::pending()).await?.schema().clone());
+        }
+        let request = v1::Request::from(Kind::Call(Box::new(call::to_wire(&call)?)));
+        let reader =
+            self.connection.ask("GetSchema", &FlightDescriptor::new_cmd(request.encode_to_vec())).await?;
+        Ok(Arc::new(Schema::try_from(reader.only_message::<SchemaResult>().await?).map_err(bad_reply)?))
     }
 
     async fn open_ephemeral(&self, call: Call) -> Result<Arc<dyn Opened>> {

@@ -37,7 +37,7 @@ impl Native {
     ) -> Result<Replies> {
         let asked = self.call(call)?;
         // A wrong name is refused without waiting for the schema.
-        let overloads = self.runtime.function(asked.call.function())?;
+        let overloads = self.runtime.function_for(&self.principal, asked.call.function())?;
         if overloads.iter().any(is_scan) {
             return self.scan(asked, upload.into_inputs()).await;
         }

@@ -22,8 +22,8 @@ impl Native {
                 .with_app_metadata(encoding.encode(&describe(function)))
         };
         Ok(match function.filter(|name| !name.is_empty()) {
-            Some(name) => send_each(self.runtime.function(&name)?.iter().map(info)),
-            None => send_each(self.runtime.functions().map(info)),
+            Some(name) => send_each(self.runtime.function_for(&self.principal, &name)?.iter().map(info)),
+            None => send_each(self.runtime.functions_for(&self.principal).map(info)),
         })
     }
 }

@@ -22,7 +22,7 @@ impl Native {
 
     pub(crate) async fn get_flight_info(self, reader: Reader) -> Result<Messages> {
         let descriptor = self.opening(reader.only_message()).await?;
-        if let Some(overloads) = udf::scalar(&self.runtime, &descriptor) {
+        if let Some(overloads) = udf::scalar(&self.runtime, &self.principal, &descriptor) {
             return Ok(send_each([udf::signature(&self.runtime, overloads, &self.principal).await?]));
         }
         let (wire, encoding) = described_call(&descriptor)?;

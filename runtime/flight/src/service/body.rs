@@ -13,6 +13,7 @@ use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response};
 use http_body::{Body as _, Frame};
+use http_body_util::{BodyStream, StreamBody};
 use parking_lot::Mutex;
 use tokio::time::{Sleep, sleep};
 use tonic::Status;
@@ -60,8 +61,27 @@ pub(super) fn respond(
     let work = Arc::new(Work(Mutex::new((Ok(writes), Waker::noop().clone()))));
     account.owned_by(Arc::<Work>::downgrade(&work));
     let timeout = grpc_timeout(request).map(|timeout| Box::pin(sleep(timeout)));
-    let mut response =
-        Response::new(Body::new(ResponseBody { work: Some(work), timeout, span: Span::current() }));
+    with_headers(Body::new(ResponseBody { work: Some(work), timeout, span: Span::current() }))
+}
+
+/// A response that goes on as another, once that is known. Its headers have left by then, so a refusal is its trailers.
+pub(super) fn respond_later(
+    later: impl Future<Output = Result<Response<Body>, Status>> + Send + 'static,
+) -> Response<Body> {
+    let frames = later.map(|response| match response {
+        Ok(response) => BodyStream::new(response.into_body()).left_stream(),
+        Err(refusal) => stream::iter([trailers(&refusal)]).right_stream(),
+    });
+    with_headers(Body::new(StreamBody::new(frames.flatten_stream())))
+}
+
+fn trailers(status: &Status) -> Result<Frame<Bytes>, Status> {
+    let mut trailers = HeaderMap::new();
+    status.add_header(&mut trailers).map(|()| Frame::trailers(trailers))
+}
+
+fn with_headers(body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
     response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
     response.headers_mut().insert("grpc-accept-encoding", HeaderValue::from_static("identity"));
     response
@@ -137,7 +157,6 @@ impl http_body::Body for ResponseBody {
             None => Status::ok(""),
         };
         *work = None;
-        let mut trailers = HeaderMap::new();
-        Poll::Ready(Some(status.add_header(&mut trailers).map(|()| Frame::trailers(trailers))))
+        Poll::Ready(Some(trailers(&status)))
     }
 }

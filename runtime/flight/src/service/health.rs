@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anabranch_core::Runtime;
 use anabranch_net::{PATIENCE, stranger};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
@@ -16,24 +17,47 @@ use crate::wire::SERVICE;
 /// It needs no token, so it reads no more than a service's name takes.
 const MAX_REQUEST_BYTES: usize = 1024;
 
-pub(super) fn service(draining: CancellationToken) -> HealthServer<UntilDraining> {
-    HealthServer::new(UntilDraining(draining)).max_decoding_message_size(MAX_REQUEST_BYTES)
+/// How soon a watch asks again after a set-up has failed.
+const SET_UP_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) fn service(runtime: Runtime, draining: CancellationToken) -> HealthServer<Readiness> {
+    HealthServer::new(Readiness { runtime, draining }).max_decoding_message_size(MAX_REQUEST_BYTES)
 }
 
-pub(super) struct UntilDraining(CancellationToken);
+/// It serves from the end of the set-up, which asking starts, until the drain.
+#[derive(Clone)]
+pub(super) struct Readiness {
+    runtime: Runtime,
+    draining: CancellationToken,
+}
 
-impl UntilDraining {
+impl Readiness {
     fn status(&self, request: &HealthCheckRequest) -> ServingStatus {
+        let is_set_up = || matches!(self.runtime.set_up().now_or_never(), Some(Ok(())));
         match request.service.as_str() {
-            "" | SERVICE if self.0.is_cancelled() => ServingStatus::NotServing,
-            "" | SERVICE => ServingStatus::Serving,
+            "" | SERVICE if !self.draining.is_cancelled() && is_set_up() => ServingStatus::Serving,
+            "" | SERVICE => ServingStatus::NotServing,
             _ => ServingStatus::ServiceUnknown,
         }
+    }
+
+    /// The status after `now`, unless the drain leaves none.
+    async fn next(&self, now: ServingStatus) -> Option<ServingStatus> {
+        let set_up = async {
+            while self.runtime.set_up().await.is_err() {
+                tokio::time::sleep(SET_UP_PAUSE).await;
+            }
+        };
+        if now == ServingStatus::NotServing {
+            return self.draining.run_until_cancelled(set_up).await.map(|()| ServingStatus::Serving);
+        }
+        self.draining.cancelled().await;
+        (now == ServingStatus::Serving).then_some(ServingStatus::NotServing)
     }
 }
 
 #[tonic::async_trait]
-impl Health for UntilDraining {
+impl Health for Readiness {
     type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
 
     async fn check(
@@ -53,9 +77,10 @@ impl Health for UntilDraining {
     ) -> Result<Response<Self::WatchStream>, Status> {
         extend_stay(&request, Duration::MAX);
         let now = self.status(request.get_ref());
-        let last = (now == ServingStatus::Serving).then_some(ServingStatus::NotServing);
-        let at_drain = self.0.clone().cancelled_owned().map(move |()| stream::iter(last)).flatten_stream();
-        let statuses = stream::iter([now]).chain(at_drain);
+        let later = stream::unfold((self.clone(), now), async |(readiness, now)| {
+            readiness.next(now).await.map(|next| (next, (readiness, next)))
+        });
+        let statuses = stream::iter([now]).chain(later);
         Ok(Response::new(statuses.map(|status| Ok(HealthCheckResponse { status: status.into() })).boxed()))
     }
 }

@@ -14,16 +14,17 @@ use std::time::Duration;
 use anabranch_core::front_end::account;
 use anabranch_core::{Result, Runtime};
 use anabranch_net::{Authenticate, principal};
+use futures::FutureExt;
 use http::request::Parts;
 use http::{Request, Response};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::server::NamedService;
 use tonic::transport::Server;
-use tracing::Span;
+use tracing::{Instrument, Span};
 
 pub(crate) use self::body::{Messages, opening, send_each};
-use self::body::{chunks, respond};
+use self::body::{chunks, respond, respond_later};
 pub use self::serve::serve;
 use crate::airport::{self, Airport, Catalog};
 use crate::native::Native;
@@ -106,7 +107,19 @@ impl FlightService {
         self,
         check: impl Fn(Option<&str>) -> Result<String> + Send + Sync + 'static,
     ) -> Self {
-        Self { authenticate: Some(Arc::new(check)), ..self }
+        Self { authenticate: Some(Authenticate::new(check)), ..self }
+    }
+
+    /// The same for an async check, such as one that asks a database. It is cloned for each request, and has eight seconds.
+    #[must_use]
+    pub fn authenticate_async<F>(
+        self,
+        check: impl FnOnce(Option<String>) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<String>> + Send + 'static,
+    {
+        Self { authenticate: Some(Authenticate::awaiting(check)), ..self }
     }
 
     /// Runs each call in the span that this makes from its head, as from a `traceparent` header.
@@ -138,23 +151,28 @@ impl FlightService {
     fn route(&self, request: Request<Body>) -> Response<Body> {
         let (head, body) = request.into_parts();
         let _entered = self.trace.as_ref().map(|span| span(&head).entered());
-        let principal = match principal(self.authenticate.as_ref(), &head.headers, head.extensions.get()) {
-            Ok(principal) => principal,
-            Err(refusal) => return to_status(&refusal).into_http(),
-        };
+        let mut principal = principal(self.authenticate.as_ref(), &head.headers, head.extensions.get());
+        if let Some(principal) = (&mut principal).now_or_never() {
+            return self.answer(principal, &head, body).unwrap_or_else(Status::into_http);
+        }
+        let service = self.clone();
+        respond_later(
+            principal.map(move |principal| service.answer(principal, &head, body)).in_current_span(),
+        )
+    }
+
+    fn answer(&self, principal: Result<String>, head: &Parts, body: Body) -> Result<Response<Body>, Status> {
+        let principal = principal.map_err(|refusal| to_status(&refusal))?;
         let account = account(&self.runtime, &principal);
         let reader = Reader::new(chunks(body), self.max_message_bytes)
             .counted(&account, self.stream_window() as usize);
         let method = head.uri.path().rsplit('/').next().unwrap_or_default();
         if airport::is_spoken(&head.headers) {
-            return respond(
-                &head.headers,
-                account.clone(),
-                Airport::new(self, principal, account, &head.headers).answer(method.to_owned(), reader),
-            );
+            let airport = Airport::new(self, principal, account.clone(), &head.headers);
+            return Ok(respond(&head.headers, account, airport.answer(method.to_owned(), reader)));
         }
         let native = Native::new(self.runtime.clone(), principal, self.max_message_bytes);
-        match method {
+        Ok(match method {
             "DoExchange" => respond(&head.headers, account, native.do_exchange(reader)),
             "DoGet" => respond(&head.headers, account, native.do_get(reader)),
             "GetFlightInfo" => respond(&head.headers, account, native.get_flight_info(reader)),
@@ -162,12 +180,11 @@ impl FlightService {
             "DoAction" => respond(&head.headers, account, native.do_action(reader)),
             "ListActions" => respond(&head.headers, account, native.list_actions(reader)),
             "ListFlights" => respond(&head.headers, account, native.list_flights(reader)),
-            _ => Status::unimplemented(
+            _ => Err(Status::unimplemented(
                 "unknown_method: the methods are DoExchange, DoGet, GetFlightInfo, GetSchema, DoAction, \
                  ListActions and ListFlights",
-            )
-            .into_http(),
-        }
+            ))?,
+        })
     }
 }
 

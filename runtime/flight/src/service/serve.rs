@@ -35,7 +35,7 @@ pub async fn serve(
     let routes = Routes::new(service);
     // If this future is dropped, the connections go on, so that their clients can be told of a shutdown.
     let serve = |socket, draining: CancellationToken| {
-        let routes = routes.clone().add_service(health::service(draining.clone())).prepare();
+        let routes = routes.clone().add_service(health::service(runtime.clone(), draining.clone())).prepare();
         let connection = serve_connection(settings.clone(), socket, routes, draining);
         connections.spawn(on_strand(&runtime, connection)).map(|served| served?)
     };

@@ -12,6 +12,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use futures::FutureExt;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
@@ -77,6 +78,8 @@ async fn health(State(Admin { runtime, .. }): State<Admin>) -> Response {
 async fn readiness(State(admin): State<Admin>) -> Response {
     let status = if admin.draining.is_cancelled() {
         "draining"
+    } else if !matches!(admin.runtime.set_up().now_or_never(), Some(Ok(()))) {
+        "setting_up"
     } else {
         ask_store(admin.runtime.probe_store()).await.map_or("store_unavailable", |()| "ok")
     };

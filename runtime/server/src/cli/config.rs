@@ -38,11 +38,15 @@ pub(super) fn with_variable(flag: Arg) -> Arg {
 }
 
 /// Parses the arguments over the environment, over the file that either of them names.
-pub(super) fn parse(parser: Command, args: &[OsString]) -> Result<ArgMatches, clap::Error> {
+pub(super) fn parse(
+    parser: Command,
+    own_flags: impl Iterator<Item = Arg>,
+    args: &[OsString],
+) -> Result<ArgMatches, clap::Error> {
     let matches = parser.clone().try_get_matches_from(args)?;
     let Some((subcommand, flags)) = matches.subcommand() else { return Ok(matches) };
     let Ok(Some(path)) = flags.try_get_one::<PathBuf>("config") else { return Ok(matches) };
-    let defaults = read(path).map_err(|error| {
+    let defaults = read(path, &settings().args(own_flags)).map_err(|error| {
         let message = format!("cannot use the config file {}: {error:#}", path.display());
         clap::Error::raw(ErrorKind::InvalidValue, printable_lines(message.trim_end()))
     })?;
@@ -56,16 +60,15 @@ pub(super) fn parse(parser: Command, args: &[OsString]) -> Result<ArgMatches, cl
 }
 
 /// Each key of the file with its values, checked, as they would be typed after its flag.
-fn read(path: &Path) -> anyhow::Result<Vec<(String, Vec<String>)>> {
+fn read(path: &Path, settings: &Command) -> anyhow::Result<Vec<(String, Vec<String>)>> {
     let file = std::fs::read_to_string(path)?;
     // toml's own message quotes the line, which may hold a secret.
     let table: Table = file.parse().map_err(|error: toml::de::Error| {
         let before = file.as_bytes().iter().take(error.span().map_or(0, |span| span.start));
         anyhow!("line {} is not TOML: {}", 1 + before.filter(|byte| **byte == b'\n').count(), error.message())
     })?;
-    let settings = settings();
     let entries = table.into_iter().map(|(key, value)| {
-        let values = checked(find(&settings, &key)?, value).with_context(|| format!("`{key}` is invalid"))?;
+        let values = checked(find(settings, &key)?, value).with_context(|| format!("`{key}` is invalid"))?;
         Ok((key, values))
     });
     entries.collect()

@@ -107,6 +107,7 @@ fn properties(function: &Function) -> Vec<[String; 2]> {
     let properties = [
         ("kind", Some(function.kind().to_string())),
         ("returns", function.return_type().map(ToString::to_string)),
+        ("extension", function.return_field().and_then(|it| it.extension_type_name().map(str::to_owned))),
         ("finalize", if_so(function.has_finalize(), "gives rows after the end of the input")),
         ("pages", if_so(function.has_resume(), "may answer one batch with several")),
         ("effects", if_so(function.has_effects(), "acts outside the runtime")),

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use anabranch_core::{Function, Runtime};
+use anabranch_core::{Function, Runtime, RuntimeBuilder};
 use anyhow::Context;
 use futures::future::{FusedFuture, FutureExt};
 use nix::sys::resource::Resource::RLIMIT_NOFILE;
@@ -21,6 +21,8 @@ use super::store::StoreLocation;
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long their clients then get to hear of it.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long the functions' resources get to shut down.
+const RESOURCES_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Lifecycle {
     pub runtime: Runtime,
@@ -36,6 +38,7 @@ impl Lifecycle {
     pub(super) async fn start(
         program: &str,
         mut functions: Vec<Function>,
+        builder: RuntimeBuilder,
         settings: &Settings,
     ) -> anyhow::Result<Self> {
         super::config::warn_of_mistyped_variables();
@@ -49,7 +52,7 @@ impl Lifecycle {
         let python = settings.python.start(&mut functions, settings.limits().memory_budget).await?;
         let signals = StopSignals::catch().context("cannot catch signals")?;
         let store = settings.store(program)?;
-        let mut builder = Runtime::builder()
+        let mut builder = builder
             .functions(functions)
             .limits(settings.limits())
             .job_store(StoreLocation::job_opener(Some(&store), program))
@@ -77,13 +80,14 @@ impl Lifecycle {
             outcome = &mut serving => outcome,
             () = self.drain() => Ok(()),
         };
-        if timeout(CANCEL_TIMEOUT, self.runtime.shutdown()).await.is_err() {
+        if timeout(CANCEL_TIMEOUT, self.runtime.stop_calls()).await.is_err() {
             warn!("exiting although some handlers have not returned");
         }
         // A VGI client learns that its call was cancelled at its next request, and could misread a silent close.
         if !serving.is_terminated() {
             let _ = timeout(FAREWELL_TIMEOUT, serving).await;
         }
+        shut_down_resources(&self.runtime).await;
         self.python.stop().await;
         info!("stopped");
         outcome
@@ -102,5 +106,11 @@ impl Lifecycle {
             () = sleep(self.drain_timeout) => warn!("drain_timeout has passed: cancelling the open calls"),
             () = self.signals.next() => warn!("a second signal came: cancelling the open calls"),
         }
+    }
+}
+
+pub(super) async fn shut_down_resources(runtime: &Runtime) {
+    if timeout(RESOURCES_TIMEOUT, runtime.shut_down_resources()).await.is_err() {
+        warn!("exiting although some resources have not shut down within {RESOURCES_TIMEOUT:?}");
     }
 }

@@ -12,6 +12,7 @@ mod functions;
 mod jobs;
 mod lifecycle;
 mod listeners;
+mod own_flags;
 mod python;
 mod remote;
 mod run;
@@ -24,6 +25,7 @@ mod status;
 mod store;
 mod telemetry;
 mod terminal;
+mod threads;
 mod tokens;
 mod values;
 mod worker;
@@ -33,12 +35,13 @@ use std::fmt;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::sync::Arc;
 
-use anabranch_core::{Function, Limits};
+use anabranch_core::Function;
 
 #[cfg(feature = "functions")]
 use anabranch_functions::Access;
+use anabranch_net::Authenticate;
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
@@ -46,11 +49,13 @@ use self::access::AccessSettings;
 use self::config::ConfigFile;
 use self::jobs::Jobs;
 use self::listeners::Listeners;
+use self::own_flags::OwnFlags;
 use self::python::PythonSettings;
 use self::remote::Remote;
 use self::run::{Cancelled, Run};
 use self::settings::Settings;
 use self::terminal::{printable, printable_lines};
+use self::threads::Threads;
 use self::worker::Worker;
 
 /// Runs the whole command line with these functions, and returns the process's exit code.
@@ -87,7 +92,15 @@ pub struct Cli {
     functions: Vec<Function>,
     #[cfg(feature = "functions")]
     makers: Vec<Maker>,
+    own_flags: Vec<OwnFlags<Self>>,
+    /// What those were set to.
+    own_values: Vec<Vec<OsString>>,
+    authenticate: Option<Authenticate>,
+    permits: Vec<Permit>,
+    threads: Threads,
 }
+
+type Permit = Arc<dyn Fn(&str, &Function) -> bool + Send + Sync>;
 
 #[cfg(feature = "functions")]
 type Maker = Box<dyn FnOnce(&Access) -> Vec<Function> + Send>;
@@ -140,6 +153,11 @@ impl Default for Cli {
             functions: Vec::new(),
             #[cfg(feature = "functions")]
             makers: Vec::new(),
+            own_flags: Vec::new(),
+            own_values: Vec::new(),
+            authenticate: None,
+            permits: Vec::new(),
+            threads: Threads::default(),
         }
     }
 }
@@ -192,6 +210,58 @@ impl Cli {
         self
     }
 
+    /// Adds flags of your own to `run`, `serve`, `worker` and `functions`. `apply` gets their values, and adds what
+    /// depends on them. Each is also an `ANABRANCH_*` variable, unless it names its own, and a key of `--config`.
+    ///
+    /// ```no_run
+    /// use anabranch::{Cli, Function, clap};
+    ///
+    /// #[derive(clap::Args)]
+    /// struct Flags {
+    ///     /// What to greet with
+    ///     #[arg(long, default_value = "Hello")]
+    ///     greeting: String,
+    /// }
+    ///
+    /// #[tokio::main]
+    /// async fn main() -> std::process::ExitCode {
+    ///     let greet = |cli: Cli, Flags { greeting }| {
+    ///         cli.function(Function::from_fn("greet", ["name"], move |name: &str| format!("{greeting}, {name}")))
+    ///     };
+    ///     Cli::new().flags(greet).run_async().await
+    /// }
+    /// ```
+    pub fn flags<F: clap::Args>(mut self, apply: impl FnOnce(Self, F) -> Self + Send + 'static) -> Self {
+        self.own_flags.push(OwnFlags::new(apply));
+        self
+    }
+
+    /// Has `serve` check its callers with this, in place of `--token-file`: see
+    /// [`FlightService::authenticate_async`](crate::flight::FlightService::authenticate_async).
+    pub fn authenticate_async<F>(
+        self,
+        check: impl FnOnce(Option<String>) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = anabranch_core::Result<String>> + Send + 'static,
+    {
+        Self { authenticate: Some(Authenticate::awaiting(check)), ..self }
+    }
+
+    /// Has `serve` keep to this [rule](crate::RuntimeBuilder::permit), beside that of the token file.
+    pub fn permit(mut self, may_call: impl Fn(&str, &Function) -> bool + Send + Sync + 'static) -> Self {
+        self.permits.push(Arc::new(may_call));
+        self
+    }
+
+    /// Like [`run`](Self::run), for an async `main`. What you made there, such as a pool, works in handlers.
+    ///
+    /// The command keeps threads of its own, so a handler that is stuck holds up neither your tasks nor the process's exit.
+    /// Dropping the future stops the command at once, without a drain.
+    pub async fn run_async(self) -> ExitCode {
+        self.threads.clone().apart(|| self.run()).await.unwrap_or_else(|error| failure(&error))
+    }
+
     /// Does what the process's arguments say. The exit code is 2 for wrong usage, 1 for a failure, and 130
     /// for a `run` that was cancelled.
     ///
@@ -199,8 +269,8 @@ impl Cli {
     /// a global `tracing` subscriber is already set.
     pub fn run(self) -> ExitCode {
         let args: Vec<_> = std::env::args_os().collect();
-        let command = match self.parse(&args) {
-            Ok(command) => command,
+        let (cli, parser, command) = match self.parse(&args) {
+            Ok(parsed) => parsed,
             Err(usage) => {
                 // The message may quote an argument, such as a file's name from a glob.
                 let is_plain = args.iter().map(|arg| arg.to_string_lossy()).all(|arg| printable(&arg) == arg);
@@ -211,26 +281,20 @@ impl Cli {
                 return if usage.use_stderr() { ExitCode::from(2) } else { ExitCode::SUCCESS };
             }
         };
-        match self.execute(command) {
-            Ok(()) => ExitCode::SUCCESS,
-            Err(error) if error.is::<Cancelled>() => ExitCode::from(130),
-            Err(error) => {
-                // The runtime's own errors already quote their source.
-                let last = error.chain().position(|cause| cause.is::<anabranch_core::Error>());
-                let causes = error.chain().take(last.map_or(usize::MAX, |last| last + 1));
-                let text = Vec::from_iter(causes.map(ToString::to_string)).join(": ");
-                let _ = write!(io::stderr(), "error: {}", printable_lines(&text));
-                ExitCode::FAILURE
-            }
+        cli.execute(parser, command).map_or_else(|error| failure(&error), |()| ExitCode::SUCCESS)
+    }
+
+    /// Also gives the parser, and the command line as its own flags have left it.
+    fn parse(mut self, args: &[OsString]) -> Result<(Self, clap::Command, Command), clap::Error> {
+        let own_flags = std::mem::take(&mut self.own_flags);
+        let parser = Command::command().name(&self.name).version(&self.version).about(&self.about);
+        let parser = own_flags.iter().try_fold(parser, |parser, own| own.add_to(parser))?;
+        let matches = config::parse(parser.clone(), own_flags.iter().flat_map(OwnFlags::flags), args)?;
+        if let Some(command) = matches.subcommand() {
+            self.own_values = own_flags.iter().flat_map(|own| own.values(command.1)).collect();
+            self = own_flags.into_iter().try_fold(self, |cli, own| own.apply(cli, command))?;
         }
-    }
-
-    fn parser(&self) -> clap::Command {
-        Command::command().name(&self.name).version(&self.version).about(&self.about)
-    }
-
-    fn parse(&self, args: &[OsString]) -> Result<Command, clap::Error> {
-        Command::from_arg_matches(&config::parse(self.parser(), args)?)
+        Ok((self, parser, Command::from_arg_matches(&matches)?))
     }
 
     /// Makes the functions that were waiting to learn what they may reach.
@@ -246,14 +310,14 @@ impl Cli {
         Ok(self)
     }
 
-    fn execute(self, command: Command) -> anyhow::Result<()> {
-        let nothing = AccessSettings::default();
+    fn execute(self, parser: clap::Command, command: Command) -> anyhow::Result<()> {
+        let (nothing, threads) = (AccessSettings::default(), self.threads.clone());
         match command {
             Command::Run(run) => {
                 let own_files = run.own_files(&self.name);
                 let Self { name, functions, .. } = self.granted(&run.access, own_files)?;
                 let running = run.run(&name, functions);
-                block_on_threads(None, run.memory_budget, running)
+                threads.block_on_sized(None, run.memory_budget, running)
             }
             Command::Serve { config, listeners, settings } => {
                 let mut own_files = settings.own_files(&self.name);
@@ -261,48 +325,33 @@ impl Cli {
                     listeners.security.files().chain(listeners.cursor_key_file.clone()).chain(config.config),
                 );
                 let serving = serve::run(self.granted(&settings.access, own_files)?, &listeners, &settings);
-                block_on_threads(listeners.threads, settings.limits().memory_budget, serving)
+                threads.block_on_sized(listeners.threads, settings.limits().memory_budget, serving)
             }
             Command::Worker(worker) => worker.run(self),
-            Command::Status(remote) => block_on(status::run(&remote)),
-            Command::Jobs(jobs) => block_on(jobs.run(&self.name)),
-            Command::Functions { name, python } => block_on(functions::run(
+            Command::Status(remote) => threads.block_on(status::run(&remote)),
+            Command::Jobs(jobs) => threads.block_on(jobs.run(&self.name)),
+            Command::Functions { name, python } => threads.block_on(functions::run(
                 self.granted(&nothing, Vec::new())?.functions,
                 &python,
                 name.as_deref(),
             )),
             Command::Completions { shell } => {
-                completions::run(shell, self.parser(), &self.granted(&nothing, Vec::new())?.functions)
+                completions::run(shell, parser, &self.granted(&nothing, Vec::new())?.functions)
             }
         }
     }
 }
 
-fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    block_on_threads(None, Limits::default().memory_budget, command)
-}
-
-fn block_on_threads(
-    count: Option<u16>,
-    memory_budget: usize,
-    command: impl Future<Output = anyhow::Result<()>>,
-) -> anyhow::Result<()> {
-    #[cfg(feature = "mimalloc")]
-    allocator::keep_near(memory_budget)?;
-    // The runtime lends no handler the one extra thread, so the network is served whatever handlers do.
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(count.map_or(cores + 1, usize::from))
-        // An allocator keeps megabytes for each thread, and idle ones take work in turn, so a trickle keeps them all.
-        .thread_keep_alive(Duration::from_millis((memory_budget >> 24).clamp(10, 10_000) as u64))
-        .enable_all()
-        .build()
-        .context("cannot start the worker threads")?;
-    let outcome = threads.block_on(command);
-    // A handler that blocks for ever must not keep the process alive.
-    threads.shutdown_background();
-    anabranch_files::storage::discard_unfinished();
-    outcome
+fn failure(error: &anyhow::Error) -> ExitCode {
+    if error.is::<Cancelled>() {
+        return ExitCode::from(130);
+    }
+    // The runtime's own errors already quote their source.
+    let last = error.chain().position(|cause| cause.is::<anabranch_core::Error>());
+    let causes = error.chain().take(last.map_or(usize::MAX, |last| last + 1));
+    let text = Vec::from_iter(causes.map(ToString::to_string)).join(": ");
+    let _ = write!(io::stderr(), "error: {}", printable_lines(&text));
+    ExitCode::FAILURE
 }
 
 /// Writes to stdout. A reader that has seen enough and left, as `head` does, is no failure.

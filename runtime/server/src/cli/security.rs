@@ -4,19 +4,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anabranch_net::tls::offering;
-use anabranch_net::{Listener, ServerTls};
+use anabranch_net::{Authenticate, Listener, ServerTls};
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use tokio::net::TcpListener;
 use tracing::warn;
 
+use super::Permit;
 use super::address::Address;
 use super::tokens::Tokens;
 
 #[derive(Args)]
 #[command(next_help_heading = "Security")]
 pub(super) struct SecuritySettings {
-    /// Lines of `principal token`. Flight and VGI over HTTP then need one of these bearer tokens
+    /// Lines of `principal token`, and perhaps `functions=a,b_*`. Flight and VGI over HTTP then need one of these bearer tokens
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
 
@@ -49,13 +50,17 @@ impl SecuritySettings {
 
 pub(super) struct Security {
     pub tokens: Option<Arc<Tokens>>,
+    pub authenticate: Option<Authenticate>,
     tls: Option<ServerTls>,
     checks_certificates: bool,
     allow_unauthenticated: bool,
 }
 
 impl Security {
-    pub(super) fn load(settings: &SecuritySettings) -> anyhow::Result<Self> {
+    pub(super) fn load(
+        settings: &SecuritySettings,
+        programs_own: Option<Authenticate>,
+    ) -> anyhow::Result<Self> {
         // clap's `requires` does not see a value that came from the config file.
         let tls = match (&settings.tls_cert, &settings.tls_key, settings.tls_client_ca.as_deref()) {
             (Some(chain), Some(key), client_ca) => {
@@ -71,17 +76,29 @@ impl Security {
             _ => bail!("TLS needs both --tls-cert and --tls-key"),
         };
         let tokens = settings.token_file.as_deref().map(Tokens::read).transpose()?;
+        let tokens = tokens.map(|it| Arc::new(if settings.anonymous_tokens { it.anonymous() } else { it }));
+        ensure!(
+            tokens.is_none() || programs_own.is_none(),
+            "this program checks its callers itself, and takes no --token-file"
+        );
+        let by_token = |tokens: Arc<Tokens>| Authenticate::new(move |header| tokens.principal(header));
         Ok(Self {
-            tokens: tokens
-                .map(|tokens| Arc::new(if settings.anonymous_tokens { tokens.anonymous() } else { tokens })),
+            authenticate: programs_own.or(tokens.clone().map(by_token)),
+            tokens,
             tls,
             checks_certificates: settings.tls_client_ca.is_some(),
             allow_unauthenticated: settings.allow_unauthenticated,
         })
     }
 
+    /// The token file's rule for who may call what.
+    pub(super) fn permit(&self) -> Option<Permit> {
+        let tokens = self.tokens.clone()?;
+        Some(Arc::new(move |principal, function| tokens.permits(principal, function.name())))
+    }
+
     fn authenticates(&self) -> bool {
-        self.tokens.is_some() || self.checks_certificates
+        self.authenticate.is_some() || self.checks_certificates
     }
 
     /// Checks the address of a listener that takes tokens and TLS.

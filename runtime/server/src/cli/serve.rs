@@ -2,12 +2,13 @@
 
 use std::io;
 
+use anabranch_core::Runtime;
 use anabranch_flight::FlightService;
 use anabranch_net::serve_http;
 use anabranch_vgi::VgiService;
 use anyhow::Context;
 use axum::middleware::from_fn;
-use futures::future::{LocalBoxFuture, try_join_all};
+use futures::future::{LocalBoxFuture, try_join, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 
 use super::address::Address;
@@ -24,10 +25,14 @@ use super::{Cli, cursor_key, print};
 
 pub(super) async fn run(cli: Cli, listeners: &Listeners, settings: &Settings) -> anyhow::Result<()> {
     let _telemetry = Telemetry::start(&cli.name, &settings.telemetry)?;
-    let security = Security::load(&listeners.security)?;
+    let security = Security::load(&listeners.security, cli.authenticate)?;
     let addresses = Addresses::checked(listeners, &security).await?;
     let metrics = addresses.admin.as_ref().map(|_| Metrics::install()).transpose()?;
-    let life = Lifecycle::start(&cli.name, cli.functions, settings).await?;
+    let permits = cli.permits.into_iter().chain(security.permit());
+    let builder =
+        permits.fold(Runtime::builder(), |builder, permit| builder.permit(move |who, it| permit(who, it)));
+    let life = Lifecycle::start(&cli.name, cli.functions, builder, settings).await?;
+    security.tokens.iter().for_each(|tokens| tokens.warn_of_unknown_functions(&life.runtime));
     let (flight, vgi) = services(&life, cli.catalog, listeners, settings, &security)?;
 
     let (grpc, http) = if security.has_tls() { ("grpc+tls", "https") } else { ("grpc", "http") };
@@ -61,8 +66,15 @@ pub(super) async fn run(cli: Cli, listeners: &Listeners, settings: &Settings) ->
         let (runtime, store, draining) = (life.runtime.clone(), life.store.clone(), life.draining.clone());
         _admin = Some(Admin { runtime, store, draining, metrics }.spawn(listener)?);
     }
-    print(&format!("{}ready\n", open.lines))?;
-    life.run(try_join_all(open.servers).map_ok(drop)).await
+    print(&open.lines)?;
+    // The listeners are open meanwhile, so that probes are answered, and a call that comes early waits.
+    let (runtime, draining) = (life.runtime.clone(), life.draining.clone());
+    let set_up = async {
+        let Some(set_up) = draining.run_until_cancelled(runtime.set_up()).await else { return Ok(()) };
+        set_up?;
+        print("ready\n")
+    };
+    life.run(try_join(set_up, try_join_all(open.servers)).map_ok(drop)).await
 }
 
 fn services(
@@ -88,10 +100,10 @@ fn services(
     {
         vgi = vgi.cursor_key(key);
     }
-    if let Some(tokens) = security.tokens.clone() {
-        let check = move |header: Option<&str>| tokens.principal(header);
-        flight = flight.authenticate(check.clone());
-        vgi = vgi.authenticate(check);
+    if let Some(authenticate) = security.authenticate.clone() {
+        let check = move |header: Option<String>| authenticate.check(header.as_deref());
+        flight = flight.authenticate_async(check.clone());
+        vgi = vgi.authenticate_async(check);
     }
     Ok((flight, vgi.build()?))
 }

@@ -2,7 +2,7 @@
 
 use anabranch_core::{Function, Kind, Param, Result, SecretLookup};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 
 use super::{main_path, params, settings};
 use crate::wire::keys::shouted;
@@ -11,11 +11,23 @@ use crate::wire::{Row, Version};
 
 const FILTER_PROFILE: &str = "vgi.duckdb.standard.v1";
 
-pub(super) fn infos(function: &Function, version: Version) -> impl Iterator<Item = Result<Row>> {
-    params::signatures(function).map(move |arguments| info(function, arguments, version))
+/// The records of one name. Overloads that differ only by what they accept share one, and the runtime picks among them.
+pub(super) fn infos(overloads: &[&Function], version: Version) -> Vec<Result<Row>> {
+    let mut infos = Vec::new();
+    for (place, function) in overloads.iter().enumerate() {
+        let is_alike = |other: &&&Function| other.has_types_of(function);
+        if overloads[..place].iter().any(|earlier| is_alike(&earlier)) {
+            continue;
+        }
+        let is_shared =
+            |own: &Field| overloads.iter().filter(is_alike).all(|it| it.return_field().as_ref() == Some(own));
+        let result = function.return_field().filter(is_shared);
+        infos.extend(params::signatures(function).map(|it| info(function, it, result.clone(), version)));
+    }
+    infos
 }
 
-fn info(function: &Function, arguments: Schema, version: Version) -> Result<Row> {
+fn info(function: &Function, arguments: Schema, result: Option<Field>, version: Version) -> Result<Row> {
     let (kind, metadata) = (function.kind(), function.metadata());
     let is_aggregate = kind == Kind::Aggregate;
     let is_table_valued = !is_aggregate && kind != Kind::Scalar;
@@ -45,7 +57,7 @@ fn info(function: &Function, arguments: Schema, version: Version) -> Result<Row>
         .with("schema_path", main_path()?)
         .with("function_type", member(function_type(kind)))
         .with("arguments", blob(arguments)?)
-        .with("output_schema", blob(if is_table_valued { Schema::empty() } else { result_schema(function) })?)
+        .with("output_schema", blob(if is_table_valued { Schema::empty() } else { result_schema(result) })?)
         .null("parameter_default_values", blob_type.clone())
         .some("stability", member(&shouted(metadata.stability)))
         .some("null_handling", member(if metadata.handles_nulls { "SPECIAL" } else { "DEFAULT" }))
@@ -97,14 +109,10 @@ fn info(function: &Function, arguments: Schema, version: Version) -> Result<Row>
         ))
 }
 
-fn result_schema(function: &Function) -> Schema {
-    let declared = function.return_type().cloned();
-    let bind_decides = declared.is_none().then(|| "true".to_owned());
-    Schema::new(vec![params::described(
-        "result",
-        declared.unwrap_or(DataType::Null),
-        [("vgi:any", bind_decides)],
-    )])
+/// Without a `declared` field, bind decides.
+fn result_schema(declared: Option<Field>) -> Schema {
+    let any = || params::described("result", DataType::Null, [("vgi:any", Some("true".to_owned()))]);
+    Schema::new(vec![declared.unwrap_or_else(any)])
 }
 
 fn lookup(lookup: &SecretLookup) -> Row {

@@ -41,17 +41,18 @@ impl Catalog<'_> {
             "schema_get" => items(in_main("path")?.then(|| self.schema(version)))?,
             "schema_contents_functions" => {
                 let (wanted, in_main) = (params.required(Record::text, "type")?, in_main("path")?);
-                let listed = self
-                    .runtime
-                    .functions()
-                    .filter(|function| in_main && listed_as(function).eq_ignore_ascii_case(&wanted));
-                items(listed.flat_map(|function| function::infos(function, version)))?
+                let is_wanted =
+                    |function: &&Function| in_main && listed_as(function).eq_ignore_ascii_case(&wanted);
+                let listed = Vec::from_iter(self.functions().filter(is_wanted));
+                items(
+                    listed.chunk_by(|a, b| a.name() == b.name()).flat_map(|it| function::infos(it, version)),
+                )?
             }
             "schema_contents_tables" if in_main("path")? => items(self.tables().await)?,
             "table_get" if in_main("schema_path")? => items(self.table(params).await.transpose())?,
             "table_scan_function_get" => self.scan_function(params)?,
             "table_scan_branches_get" => self.scan_branches(params)?,
-            "copy_from_formats" => items(self.runtime.functions().filter_map(copy_format))?,
+            "copy_from_formats" => items(self.functions().filter_map(copy_format))?,
             "schema_contents_tables"
             | "schema_contents_views"
             | "schema_contents_macros"
@@ -70,13 +71,17 @@ impl Catalog<'_> {
         Ok(Some(row))
     }
 
+    fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.runtime.functions_for(self.principal)
+    }
+
     fn attach(&self, request: &Record, version: Version) -> Result<Row> {
         let asked = request.required(Record::text, "name")?;
         if asked != self.name {
             let message = format!("there is no catalog {asked:?}; write ATTACH '{}'", self.name);
             return Err(Error::new(ErrorKind::NotFound, "unknown_catalog", message));
         }
-        let functions = || self.runtime.functions();
+        let functions = || self.functions();
         let settings: BTreeMap<_, _> =
             functions().flat_map(settings).map(|setting| (setting.name().to_owned(), setting)).collect();
         let secret_types: BTreeMap<_, _> = functions()
@@ -122,7 +127,7 @@ impl Catalog<'_> {
     /// A count of 0 spares the client a listing.
     fn schema(&self, version: Version) -> Result<Row> {
         let count = |counts: &dyn Fn(&Function) -> bool| {
-            self.runtime.functions().filter(|function| counts(function)).count() as i64
+            self.functions().filter(|function| counts(function)).count() as i64
         };
         let functions = ["scalar_function", "aggregate_function", "table_function"];
         let counts = functions.map(|kind| count(&|function| listed_as(function) == kind));

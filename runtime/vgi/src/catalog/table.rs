@@ -11,7 +11,7 @@ impl Catalog<'_> {
     /// A table that cannot be bound without a query's secrets or settings is left out, and fails when it is read.
     pub(super) async fn tables(&self) -> Vec<Result<Row>> {
         let mut tables = Vec::new();
-        for function in self.runtime.functions().filter(|function| function.metadata().table.is_some()) {
+        for function in self.functions().filter(|function| function.metadata().table.is_some()) {
             match self.table_info(function, None).await {
                 Ok(table) => tables.push(Ok(table)),
                 Err(error) => tracing::warn!(%error, "a table is left out of the catalog"),
@@ -60,7 +60,7 @@ impl Catalog<'_> {
 
     fn function_behind(&self, params: &Record) -> Result<Option<&Function>> {
         let name = params.required(Record::text, "name")?;
-        Ok(self.runtime.functions().find(|function| {
+        Ok(self.functions().find(|function| {
             function.metadata().table.as_ref().is_some_and(|table| table.eq_ignore_ascii_case(&name))
         }))
     }

@@ -57,8 +57,8 @@ async fn respond(
     let cookie = sets_cookie.then(|| [(header::SET_COOKIE, format!("{COOKIE}={}", ExecutionId::random()))]);
     let answered = async {
         let principal =
-            principal(service.0.authenticate.as_ref(), request.headers(), request.extensions().get())?;
-        let responder = Responder { service: service.0, principal, process: None };
+            principal(service.0.authenticate.as_ref(), request.headers(), request.extensions().get());
+        let responder = Responder { service: service.0, principal: principal.await?, process: None };
         let account = responder.account();
         Ok(account.attach(account.unless_stopped(answer(responder, &account, &route, request)).await??))
     };

@@ -8,6 +8,7 @@ use arrow::datatypes::Schema;
 use super::finalize::finalize;
 use super::fold::{Fold, rows};
 use super::groups::Table;
+use super::numbered;
 use crate::batch::assemble;
 use crate::function::kernel::{Action, Kernel};
 use crate::function::keys;
@@ -54,6 +55,7 @@ impl<F: Fold> Kernel for AggregateKernel<F> {
                 let rows = rows(&self.0, cx, vec![ids.clone()], &table.lookup(&ids)?);
                 return rows.await.map(Output::new);
             }
+            Action::Numbered(request) => return numbered::call(&self.0, cx, table, request).await,
             _ => return Err(action.unsupported()),
         }
         Ok(Output::empty())

@@ -4,6 +4,7 @@ mod finalize;
 mod fold;
 mod groups;
 mod kernel;
+mod numbered;
 mod spilled;
 
 use std::future::ready;

@@ -12,6 +12,7 @@ use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
+use crate::cli::lifecycle::shut_down_resources;
 use crate::cli::remote::{Remote, from_server};
 
 /// How long handlers get to return, or a server to release the execution, before the process exits.
@@ -80,8 +81,9 @@ impl Target {
     pub(super) async fn close(self) {
         let closing = async {
             OptionFuture::from(self.execution.as_ref().map(|execution| execution.close())).await;
-            OptionFuture::from(self.runtime.as_ref().map(Runtime::shutdown)).await;
+            OptionFuture::from(self.runtime.as_ref().map(Runtime::stop_calls)).await;
         };
         let _ = timeout(CLOSE_TIMEOUT, closing).await;
+        OptionFuture::from(self.runtime.as_ref().map(shut_down_resources)).await;
     }
 }

@@ -10,6 +10,7 @@ mod shared;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anabranch_core::Runtime;
 use anabranch_net::serve_each;
 use anabranch_vgi::VgiService;
 use clap::{Arg, Args};
@@ -23,7 +24,7 @@ use super::settings::Settings;
 use super::socket_file::{SocketFile, serve_vgi};
 use super::telemetry::Telemetry;
 use super::values::seconds;
-use super::{Cli, block_on_threads, print};
+use super::{Cli, print};
 
 #[derive(Args)]
 pub(super) struct Worker {
@@ -66,20 +67,21 @@ impl Worker {
             Some(path) => {
                 let mut own_files = self.settings.own_files(&cli.name);
                 own_files.extend(self.config.config.clone());
+                let threads = cli.threads.clone();
                 let serving = self.serve(path, cli.granted(&self.settings.access, own_files)?);
-                block_on_threads(None, self.settings.limits().memory_budget, serving)
+                threads.block_on_sized(None, self.settings.limits().memory_budget, serving)
             }
             None => {
                 let files =
                     Vec::from_iter(self.config.config.iter().cloned().chain(self.settings.python.files()));
-                relay::run(&SharedWorker::locate(&files)?)
+                relay::run(&SharedWorker::locate(&files, &cli.own_values)?)
             }
         }
     }
 
     async fn serve(&self, path: &Path, cli: Cli) -> anyhow::Result<()> {
         let _telemetry = Telemetry::start(&cli.name, &self.settings.telemetry)?;
-        let life = Lifecycle::start(&cli.name, cli.functions, &self.settings).await?;
+        let life = Lifecycle::start(&cli.name, cli.functions, Runtime::builder(), &self.settings).await?;
         let vgi = VgiService::builder(life.runtime.clone())
             .catalog(cli.catalog)
             .max_message_bytes(self.settings.max_message_bytes)

@@ -12,7 +12,7 @@ use std::thread;
 use anabranch_core::{Error, ErrorKind};
 use anabranch_vgi::Relay;
 use anyhow::{bail, ensure};
-use nix::sys::signal::{SigSet, Signal};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::shared::SharedWorker;
 
@@ -26,7 +26,9 @@ pub(super) fn run(worker: &SharedWorker) -> anyhow::Result<()> {
     let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let socket = worker.connect()?;
     // DuckDB closes our stdin and at once sends SIGTERM, which must not keep the worker from hearing our goodbye.
-    SigSet::from(Signal::SIGTERM).thread_block()?;
+    // A handler stays for good, and covers the threads of a user's `main` too, as a mask would not.
+    let tokio = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    tokio.block_on(async { signal(SignalKind::terminate()).map(drop) })?;
     let client_left = Arc::new(AtomicBool::new(false));
 
     // Nothing can interrupt a read of stdin, so this thread is not joined, and ends with the process.

@@ -32,10 +32,10 @@ pub(super) struct SharedWorker {
 }
 
 impl SharedWorker {
-    /// The worker of this user, build, settings, `files` and working directory, whether or not it is running.
-    pub(super) fn locate(files: &[PathBuf]) -> anyhow::Result<Self> {
+    /// The worker of this user, build, settings, `files`, values of its own flags and working directory, whether or not it is running.
+    pub(super) fn locate(files: &[PathBuf], own_values: &[Vec<OsString>]) -> anyhow::Result<Self> {
         let program = env::current_exe().context("cannot find this program's file")?;
-        let name = identity(&program, files).context("cannot tell which shared worker to use")?;
+        let name = identity(&program, files, own_values).context("cannot tell which shared worker to use")?;
         let directory = private_directory()?;
         let file = |extension| directory.join(&name).with_extension(extension);
         Ok(Self { program, socket: file("sock"), log: file("log"), directory })
@@ -100,7 +100,7 @@ impl SharedWorker {
 }
 
 /// A short name for everything that two relays must have in common to share a worker.
-fn identity(program: &Path, files: &[PathBuf]) -> io::Result<String> {
+fn identity(program: &Path, files: &[PathBuf], own_values: &[Vec<OsString>]) -> io::Result<String> {
     let file = fs::metadata(program)?;
     let build = (program, file.ino(), file.len(), file.modified()?);
     let arguments: Vec<_> = env::args_os().skip(1).collect();
@@ -112,7 +112,7 @@ fn identity(program: &Path, files: &[PathBuf]) -> io::Result<String> {
     let mut variables: Vec<_> = env::vars_os().filter(is_setting).collect();
     variables.sort();
     let contents = files.iter().map(fs::read).collect::<io::Result<Vec<_>>>()?;
-    let all = (build, arguments, variables, contents, env::current_dir()?);
+    let all = (build, arguments, variables, contents, own_values, env::current_dir()?);
     Ok(hex::encode(&Sha256::digest(format!("{all:?}"))[..10]))
 }
 
