@@ -53,11 +53,11 @@ pub(super) fn open_writer(path: &Path) -> Result<Connection> {
     if version == 0 {
         // SQLite gives its log the same permissions.
         fs::set_permissions(path, Permissions::from_mode(PRIVATE)).map_err(io_failure)?;
-        configure(&db, "PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL")?;
+        configure(&db, &["page_size = 8192", "auto_vacuum = INCREMENTAL"])?;
     }
-    configure(&db, "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 33554432")?;
+    configure(&db, &["journal_mode = WAL", "journal_size_limit = 33554432"])?;
     // These two matter on macOS alone, where a plain fsync does not reach the disk.
-    configure(&db, "PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")?;
+    configure(&db, &["fullfsync = ON", "checkpoint_fullfsync = ON"])?;
     if version < MIGRATIONS.len() {
         migrate(&db)?;
     }
@@ -67,7 +67,7 @@ pub(super) fn open_writer(path: &Path) -> Result<Connection> {
 /// Opens a connection that only reads, to a file that [`open_writer`] accepted.
 pub(super) fn open_reader(path: &Path) -> Result<Connection> {
     let db = connect(path)?;
-    configure(&db, "PRAGMA query_only = ON; PRAGMA checkpoint_fullfsync = ON")?;
+    configure(&db, &["query_only = ON", "checkpoint_fullfsync = ON"])?;
     Ok(db)
 }
 
@@ -103,10 +103,12 @@ fn connect(path: &Path) -> Result<Connection> {
 }
 
 /// Runs pragmas. Changing the journal mode does not wait for another process as statements do, so this retries.
-fn configure(db: &Connection, pragmas: &str) -> Result<()> {
+fn configure(db: &Connection, pragmas: &[&str]) -> Result<()> {
     let started = Instant::now();
+    // Some give a row, which `execute_batch` refuses in an old rusqlite that has the feature `extra_check`.
+    let run = |pragma| db.prepare(&format!("PRAGMA {pragma}"))?.query([])?.next().map(drop);
     loop {
-        match db.execute_batch(pragmas) {
+        match pragmas.iter().try_for_each(run) {
             Err(error)
                 if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
                     && started.elapsed() < BUSY_TIMEOUT =>

@@ -76,7 +76,7 @@ impl SqliteStore {
             let sql = format!("PRAGMA incremental_vacuum({VACUUM_PAGES})");
             self.writer.write(Crash, 0, move |db| db.all(&sql, [], |_| Ok(()))).await?;
         }
-        if free > 0 { self.readers.checkpoint().await } else { Ok(()) }
+        if free > 0 { self.writer.checkpoint().await } else { Ok(()) }
     }
 }
 

@@ -8,7 +8,7 @@ use rusqlite::Connection;
 use tokio::sync::Mutex;
 
 use super::file;
-use super::sql::{Sql, failure};
+use super::sql::failure;
 use crate::{Error, Result};
 
 const CONNECTIONS: usize = 4;
@@ -32,25 +32,13 @@ impl Readers {
         &self,
         work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.with(|db| work(&*db.transaction().map_err(failure)?)).await
-    }
-
-    /// Folds the log into the file, as far as that needs no waiting. Only then does the file shrink.
-    pub(super) async fn checkpoint(&self) -> Result<()> {
-        self.with(|db| db.all("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(())).map(drop)).await
-    }
-
-    async fn with<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
         let mut db = match self.connections.iter().find_map(|db| db.clone().try_lock_owned().ok()) {
             Some(idle) => idle,
             None => {
                 self.connections[self.next.fetch_add(1, Relaxed) % CONNECTIONS].clone().lock_owned().await
             }
         };
-        let outcome = tokio::task::spawn_blocking(move || work(&mut db)).await;
+        let outcome = tokio::task::spawn_blocking(move || work(&*db.transaction().map_err(failure)?)).await;
         outcome.map_err(|stopped| Error::Unavailable(stopped.to_string()))?
     }
 }

@@ -53,11 +53,32 @@ impl Writer {
         bytes: usize,
         work: impl Fn(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.submit(survives, bytes, false, work).await
+    }
+
+    /// Folds the log into the file, as far as that needs no waiting. Only then does the file shrink.
+    ///
+    /// A program's other crates may choose an SQLite before 3.51.3, which can lose a commit that races with the
+    /// checkpoint of another connection. So this is the writer's work too.
+    pub(super) async fn checkpoint(&self) -> Result<()> {
+        self.submit(Survives::Crash, 0, true, |_| Ok(())).await
+    }
+
+    async fn submit<T: Send + 'static>(
+        &self,
+        survives: Survives,
+        bytes: usize,
+        wants_checkpoint: bool,
+        work: impl Fn(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let share = bytes.min(QUEUED_BYTES) as u32;
         let room = self.room.clone().acquire_many_owned(share).await.map_err(|_| stopped())?;
         let (reply, outcome) = oneshot::channel();
         let write = Box::new(Pending { work, outcome: None, reply });
-        self.queue.send(Queued { write, survives, _room: room }).await.map_err(|_| stopped())?;
+        self.queue
+            .send(Queued { write, survives, wants_checkpoint, _room: room })
+            .await
+            .map_err(|_| stopped())?;
         outcome.await.map_err(|_| stopped())?
     }
 }
@@ -75,6 +96,7 @@ impl Drop for Joined {
 struct Queued {
     write: Box<dyn Write>,
     survives: Survives,
+    wants_checkpoint: bool,
     _room: OwnedSemaphorePermit,
 }
 
@@ -115,7 +137,12 @@ fn serve(db: &Connection, mut writes: mpsc::Receiver<Queued>) {
             _ = db.run("ROLLBACK", []);
         }
         for queued in group.drain(..) {
-            queued.write.reply(outcome.clone());
+            queued.write.reply(match outcome {
+                Ok(()) if queued.wants_checkpoint => {
+                    db.all("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(())).map(drop)
+                }
+                _ => outcome.clone(),
+            });
         }
     }
 }
@@ -166,7 +193,7 @@ mod tests {
             let work = move |db: &Connection| db.execute_batch(sql).map_err(failure);
             let write = Box::new(Pending { work, outcome: None, reply });
             let room = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
-            assert!(queue.try_send(Queued { write, survives, _room: room }).is_ok());
+            assert!(queue.try_send(Queued { write, survives, wants_checkpoint: false, _room: room }).is_ok());
             outcome
         };
         let outcomes: Vec<_> = statements.iter().map(enqueue).collect();
