@@ -125,7 +125,7 @@ pub(crate) struct Life {
     state: Mutex<State>,
 }
 
-/// A failure has the time at which it happened.
+/// A failure has the time at which it happened. A try that was stopped has that of its start.
 type Outcome = Shared<BoxFuture<'static, Result<(), (Error, Instant)>>>;
 
 type Close = Box<dyn FnOnce(Arc<Life>) -> BoxFuture<'static, ()> + Send>;
@@ -144,22 +144,23 @@ impl Life {
     async fn set_up(&self, tokio: &Handle) -> Result<()> {
         let asked = Instant::now();
         loop {
-            let outcome = self.latest_try(tokio)?;
+            let (outcome, task) = self.latest_try(tokio)?;
+            let was_running = !task.is_finished();
             match outcome.clone().await {
                 Ok(()) => return Ok(()),
-                Err((error, at)) if asked < at + PAUSE_AFTER_FAILURE => return Err(error),
+                Err((error, at)) if was_running || asked < at + PAUSE_AFTER_FAILURE => return Err(error),
                 Err(_) => drop(self.state.lock().latest.take_if(|(latest, _)| latest.ptr_eq(&outcome))),
             }
         }
     }
 
-    fn latest_try(&self, tokio: &Handle) -> Result<Outcome> {
+    fn latest_try(&self, tokio: &Handle) -> Result<(Outcome, AbortHandle)> {
         let mut state = self.state.lock();
         if state.is_closed {
             return Err(Error::shutting_down(format!("{} has been shut down", self.name)));
         }
         let limit = state.timeout;
-        Ok(state.latest.get_or_insert_with(|| self.start(tokio, limit)).0.clone())
+        Ok(state.latest.get_or_insert_with(|| self.start(tokio, limit)).clone())
     }
 
     fn start(&self, tokio: &Handle, limit: Duration) -> (Outcome, AbortHandle) {

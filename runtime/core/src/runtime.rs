@@ -132,7 +132,10 @@ impl Runtime {
 
     /// Finds an execution that `principal` opened, in this process or in another one with the same store.
     pub async fn execution(&self, id: ExecutionId, principal: &str) -> Result<Execution> {
-        self.0.executions.find(id, principal).await
+        let execution = self.0.executions.find(id, principal).await?;
+        // One that is still live here was permitted when it began, which may be long ago.
+        self.function_for(principal, execution.function().name())?;
+        Ok(execution)
     }
 
     /// The [jobs](Call::job) of a principal, by name. Without authentication that is `""`.
@@ -250,7 +253,7 @@ impl RuntimeBuilder {
     /// Lets a [principal](Call::principal) call and list only the functions for which this says yes, to all their
     /// overloads. Any other call fails with `permission_denied`. Of several such rules, each must say yes.
     ///
-    /// It is asked as each call starts and for each listing, so it must be quick.
+    /// It is asked as each call starts, as an execution is found again, and for each listing, so it must be quick.
     pub fn permit(mut self, may_call: impl Fn(&str, &Function) -> bool + Send + Sync + 'static) -> Self {
         self.permits.push(Box::new(may_call));
         self
