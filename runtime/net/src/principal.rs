@@ -1,6 +1,7 @@
 //! Who is calling.
 
 use std::future::ready;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,8 +39,13 @@ impl Authenticate {
             let message = format!("the check of the caller took longer than {CHECK_TIMEOUT:?}");
             Err(Error::new(ErrorKind::Unavailable, "authentication_timeout", message))
         };
+        // A panic's text may quote the header.
+        let panicked =
+            |_| Err(Error::new(ErrorKind::Internal, "handler_panicked", "the check of the caller panicked"));
         Self(Arc::new(move |header| {
-            let checking = check.clone()(header.map(str::to_owned));
+            let (check, header) = (check.clone(), header.map(str::to_owned));
+            let checking =
+                AssertUnwindSafe(async move { check(header).await }).catch_unwind().unwrap_or_else(panicked);
             tokio::time::timeout(CHECK_TIMEOUT, checking).unwrap_or_else(late).boxed()
         }))
     }

@@ -135,7 +135,7 @@ impl Server {
         Self::listen(runtime, "127.0.0.1:0".parse().unwrap(), |service| service).await
     }
 
-    async fn listen(
+    pub async fn listen(
         runtime: Runtime,
         address: SocketAddr,
         configure: fn(FlightService) -> FlightService,

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use anabranch_vgi::VgiService;
 use anabranch_vgi::axum::body::{Body, to_bytes};
-use anabranch_vgi::axum::http::{Request, StatusCode, header};
+use anabranch_vgi::axum::http::{HeaderName, Request, StatusCode, header};
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
 use tokio::io::AsyncWrite;
@@ -51,8 +51,17 @@ pub struct Response {
 }
 
 pub async fn post(service: &VgiService, path: &str, cookie: Option<&str>, body: Vec<u8>) -> Response {
+    post_with(service, path, cookie.map(|cookie| (header::COOKIE, cookie)), body).await
+}
+
+pub async fn post_with(
+    service: &VgiService,
+    path: &str,
+    extra: Option<(HeaderName, &str)>,
+    body: Vec<u8>,
+) -> Response {
     let request = Request::post(path).header(header::CONTENT_TYPE, "application/vnd.apache.arrow.stream");
-    let request = cookie.into_iter().fold(request, |request, cookie| request.header(header::COOKIE, cookie));
+    let request = extra.into_iter().fold(request, |request, (name, value)| request.header(name, value));
     let (head, body) =
         service.router().call(request.body(Body::from(body)).unwrap()).await.unwrap().into_parts();
     Response {
