@@ -14,6 +14,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command};
 use toml::{Table, Value};
 
 use super::listeners::Listeners;
+use super::own_flags::OwnValues;
 use super::settings::Settings;
 use super::terminal::printable_lines;
 use super::worker::Lifetime;
@@ -80,8 +81,8 @@ fn settings() -> Command {
 
 /// A mistyped `ANABRANCH_TOKEN_FILE` would leave a server open. It is no error, because Kubernetes and users
 /// set variables with this prefix too.
-pub(super) fn warn_of_mistyped_variables() {
-    let settings = settings();
+pub(super) fn warn_of_mistyped_variables(own: &OwnValues) {
+    let settings = settings().args(own.keys().map(Arg::new));
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
         let Some(key) = name.strip_prefix("ANABRANCH_").map(str::to_lowercase) else { continue };
         let meant = closest(&key, settings.get_arguments().map(|flag| flag.get_id().as_str()));

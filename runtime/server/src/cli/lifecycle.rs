@@ -41,7 +41,6 @@ impl Lifecycle {
         builder: RuntimeBuilder,
         settings: &Settings,
     ) -> anyhow::Result<Self> {
-        super::config::warn_of_mistyped_variables();
         // The usual soft limit would stop the listeners at about a thousand connections.
         if let Err(error) =
             getrlimit(RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(RLIMIT_NOFILE, hard, hard))

@@ -49,7 +49,7 @@ use self::access::AccessSettings;
 use self::config::ConfigFile;
 use self::jobs::Jobs;
 use self::listeners::Listeners;
-use self::own_flags::OwnFlags;
+use self::own_flags::{OwnFlags, OwnValues};
 use self::python::PythonSettings;
 use self::remote::Remote;
 use self::run::{Cancelled, Run};
@@ -93,8 +93,7 @@ pub struct Cli {
     #[cfg(feature = "functions")]
     makers: Vec<Maker>,
     own_flags: Vec<OwnFlags<Self>>,
-    /// What those were set to.
-    own_values: Vec<Vec<OsString>>,
+    own_values: OwnValues,
     authenticate: Option<Authenticate>,
     permits: Vec<Permit>,
     threads: Threads,
@@ -154,7 +153,7 @@ impl Default for Cli {
             #[cfg(feature = "functions")]
             makers: Vec::new(),
             own_flags: Vec::new(),
-            own_values: Vec::new(),
+            own_values: OwnValues::new(),
             authenticate: None,
             permits: Vec::new(),
             threads: Threads::default(),
@@ -257,9 +256,15 @@ impl Cli {
     /// Like [`run`](Self::run), for an async `main`. What you made there, such as a pool, works in handlers.
     ///
     /// The command keeps threads of its own, so a handler that is stuck holds up neither your tasks nor the process's exit.
-    /// Dropping the future stops the command at once, without a drain.
+    /// Dropping the future stops the command at once, with no drain and no shutdown of its resources.
     pub async fn run_async(self) -> ExitCode {
-        self.threads.clone().apart(|| self.run()).await.unwrap_or_else(|error| failure(&error))
+        // Here, so that what is made of the program's own flags can use the program's tokio runtime.
+        match self.parse_or_explain() {
+            Ok((cli, parser, command)) => {
+                exit_code(cli.threads.clone().apart(|| cli.execute(parser, command)).await.flatten())
+            }
+            Err(code) => code,
+        }
     }
 
     /// Does what the process's arguments say. The exit code is 2 for wrong usage, 1 for a failure, and 130
@@ -268,20 +273,24 @@ impl Cli {
     /// This starts a tokio runtime of its own, so call it from a plain `fn main`. It logs to stderr, unless
     /// a global `tracing` subscriber is already set.
     pub fn run(self) -> ExitCode {
+        match self.parse_or_explain() {
+            Ok((cli, parser, command)) => exit_code(cli.execute(parser, command)),
+            Err(code) => code,
+        }
+    }
+
+    /// Parses the process's arguments, or else prints the help or the mistake.
+    fn parse_or_explain(self) -> Result<(Self, clap::Command, Command), ExitCode> {
         let args: Vec<_> = std::env::args_os().collect();
-        let (cli, parser, command) = match self.parse(&args) {
-            Ok(parsed) => parsed,
-            Err(usage) => {
-                // The message may quote an argument, such as a file's name from a glob.
-                let is_plain = args.iter().map(|arg| arg.to_string_lossy()).all(|arg| printable(&arg) == arg);
-                let _ = match usage.use_stderr() && !is_plain {
-                    true => write!(io::stderr(), "{}", printable_lines(&usage.render().to_string())),
-                    false => usage.print(),
-                };
-                return if usage.use_stderr() { ExitCode::from(2) } else { ExitCode::SUCCESS };
-            }
-        };
-        cli.execute(parser, command).map_or_else(|error| failure(&error), |()| ExitCode::SUCCESS)
+        self.parse(&args).map_err(|usage| {
+            // The message may quote an argument, such as a file's name from a glob.
+            let is_plain = args.iter().map(|arg| arg.to_string_lossy()).all(|arg| printable(&arg) == arg);
+            let _ = match usage.use_stderr() && !is_plain {
+                true => write!(io::stderr(), "{}", printable_lines(&usage.render().to_string())),
+                false => usage.print(),
+            };
+            if usage.use_stderr() { ExitCode::from(2) } else { ExitCode::SUCCESS }
+        })
     }
 
     /// Also gives the parser, and the command line as its own flags have left it.
@@ -342,7 +351,8 @@ impl Cli {
     }
 }
 
-fn failure(error: &anyhow::Error) -> ExitCode {
+fn exit_code(outcome: anyhow::Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
     if error.is::<Cancelled>() {
         return ExitCode::from(130);
     }

@@ -1,5 +1,6 @@
 //! The flags that a user's program adds to the command line.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use clap::error::ErrorKind;
@@ -10,11 +11,16 @@ use super::config::with_variable;
 /// The commands that make the functions.
 const COMMANDS: [&str; 4] = ["run", "serve", "worker", "functions"];
 
+/// What each flag was set to, from wherever, by its key.
+pub(super) type OwnValues = BTreeMap<String, Vec<OsString>>;
+
 /// One struct of flags, and what its program does with them to a `C`.
 pub(super) struct OwnFlags<C> {
     declared: Command,
-    apply: Box<dyn FnOnce(C, &ArgMatches) -> Result<C, clap::Error> + Send>,
+    apply: Apply<C>,
 }
+
+type Apply<C> = Box<dyn FnOnce(C, &ArgMatches) -> Result<C, clap::Error> + Send>;
 
 impl<C> OwnFlags<C> {
     pub(super) fn new<F: Args>(apply: impl FnOnce(C, F) -> C + Send + 'static) -> Self {
@@ -37,8 +43,9 @@ impl<C> OwnFlags<C> {
             let taken = Vec::from_iter(taken);
             if let Some(flag) = self.flags().find(|flag| clashes(flag, &taken)) {
                 let id = flag.get_id();
-                let message =
-                    format!("this program's flag `{id}` needs a long name that `{name}` does not have\n");
+                let message = format!(
+                    "this program's flag `{id}` needs a long name, and no name that `{name}` has already\n"
+                );
                 return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
             }
             parser = parser.mut_subcommand(name, |command| {
@@ -51,10 +58,11 @@ impl<C> OwnFlags<C> {
         Ok(parser)
     }
 
-    /// What they were set to, from wherever.
-    pub(super) fn values(&self, matches: &ArgMatches) -> Vec<Vec<OsString>> {
-        let raw = |flag: Arg| matches.try_get_raw(flag.get_id().as_str()).ok().flatten();
-        self.flags().map(|flag| raw(flag).into_iter().flatten().map(OsString::from).collect()).collect()
+    pub(super) fn values(&self, matches: &ArgMatches) -> OwnValues {
+        let raw = |key: &str| {
+            matches.try_get_raw(key).ok().flatten().into_iter().flatten().map(OsString::from).collect()
+        };
+        self.flags().map(|flag| (flag.get_id().to_string(), raw(flag.get_id().as_str()))).collect()
     }
 
     /// `command` is a subcommand, with its matches. One that makes no functions leaves `target` as it is.

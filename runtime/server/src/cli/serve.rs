@@ -21,10 +21,11 @@ use super::socket_file::{SocketFile, serve_vgi};
 use super::telemetry::Telemetry;
 use super::telemetry::metrics::Metrics;
 use super::telemetry::trace::{request_span, traced};
-use super::{Cli, cursor_key, print};
+use super::{Cli, config, cursor_key, print};
 
 pub(super) async fn run(cli: Cli, listeners: &Listeners, settings: &Settings) -> anyhow::Result<()> {
     let _telemetry = Telemetry::start(&cli.name, &settings.telemetry)?;
+    config::warn_of_mistyped_variables(&cli.own_values);
     let security = Security::load(&listeners.security, cli.authenticate)?;
     let addresses = Addresses::checked(listeners, &security).await?;
     let metrics = addresses.admin.as_ref().map(|_| Metrics::install()).transpose()?;

@@ -8,6 +8,8 @@ mod input;
 mod limits;
 mod listeners;
 mod own_files;
+mod own_main;
+mod permissions;
 mod process;
 mod run;
 mod security;

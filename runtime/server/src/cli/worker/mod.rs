@@ -18,7 +18,7 @@ use futures::{FutureExt, StreamExt};
 use tokio_util::sync::CancellationToken;
 
 use self::shared::SharedWorker;
-use super::config::ConfigFile;
+use super::config::{ConfigFile, warn_of_mistyped_variables};
 use super::lifecycle::Lifecycle;
 use super::settings::Settings;
 use super::socket_file::{SocketFile, serve_vgi};
@@ -81,6 +81,7 @@ impl Worker {
 
     async fn serve(&self, path: &Path, cli: Cli) -> anyhow::Result<()> {
         let _telemetry = Telemetry::start(&cli.name, &self.settings.telemetry)?;
+        warn_of_mistyped_variables(&cli.own_values);
         let life = Lifecycle::start(&cli.name, cli.functions, Runtime::builder(), &self.settings).await?;
         let vgi = VgiService::builder(life.runtime.clone())
             .catalog(cli.catalog)

@@ -17,6 +17,8 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use sha2::{Digest, Sha256};
 
+use crate::cli::own_flags::OwnValues;
+
 /// Time for the relay that started the worker to connect to it.
 pub(super) const LEAST_IDLE_TIMEOUT: Duration = Duration::from_millis(100);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
@@ -32,8 +34,8 @@ pub(super) struct SharedWorker {
 }
 
 impl SharedWorker {
-    /// The worker of this user, build, settings, `files`, values of its own flags and working directory, whether or not it is running.
-    pub(super) fn locate(files: &[PathBuf], own_values: &[Vec<OsString>]) -> anyhow::Result<Self> {
+    /// The worker of this user, build, settings, `files`, own flags and working directory, whether or not it is running.
+    pub(super) fn locate(files: &[PathBuf], own_values: &OwnValues) -> anyhow::Result<Self> {
         let program = env::current_exe().context("cannot find this program's file")?;
         let name = identity(&program, files, own_values).context("cannot tell which shared worker to use")?;
         let directory = private_directory()?;
@@ -100,7 +102,7 @@ impl SharedWorker {
 }
 
 /// A short name for everything that two relays must have in common to share a worker.
-fn identity(program: &Path, files: &[PathBuf], own_values: &[Vec<OsString>]) -> io::Result<String> {
+fn identity(program: &Path, files: &[PathBuf], own_values: &OwnValues) -> io::Result<String> {
     let file = fs::metadata(program)?;
     let build = (program, file.ino(), file.len(), file.modified()?);
     let arguments: Vec<_> = env::args_os().skip(1).collect();
