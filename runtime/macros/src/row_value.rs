@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use proc_macro2::TokenStream;
-use quote::quote;
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::{DeriveInput, Field, Index, LitStr, parse_quote};
+use syn::{DeriveInput, Field, Ident, Index, LitStr, parse_quote};
 
 use crate::{crate_root, named_fields};
 
@@ -20,6 +20,12 @@ pub(crate) fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
             lifetime,
             "a `RowValue` owns its fields; for `&str` write `String`",
         ));
+    }
+    // Its Arrow type would have no end, and the stack would overflow at registration.
+    if let Some(field) = fields.iter().find(|field| mentions(field.ty.to_token_stream(), &input.ident)) {
+        let advice =
+            "a `RowValue` cannot contain itself; give a tree as rows that name their parent, or as JSON";
+        return Err(syn::Error::new_spanned(&field.ty, advice));
     }
     let (root, mut names) = (crate_root(), HashSet::new());
     let declared =
@@ -70,6 +76,20 @@ pub(crate) fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
         }
 
         impl #impl_generics #root::derive::NotInteger for #name #type_generics #where_clause {}
+    })
+}
+
+/// After `::`, the same name is another type's.
+fn mentions(tokens: TokenStream, name: &Ident) -> bool {
+    let mut is_qualified = false;
+    tokens.into_iter().any(|token| {
+        let is_own = match &token {
+            TokenTree::Group(group) => mentions(group.stream(), name),
+            TokenTree::Ident(ident) => !is_qualified && (ident == name || ident == "Self"),
+            _ => false,
+        };
+        is_qualified = matches!(token, TokenTree::Punct(punct) if punct.as_char() == ':');
+        is_own
     })
 }
 

@@ -28,6 +28,7 @@ pub enum Item {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an argument of a function",
     note = "write `Column<T>` for an input column, or a constant such as `i64`, `f64` or `String`",
+    note = "the `T` of a column is `Any` or a `RowValue`; any column may hold NULL, so leave out `Option`",
     note = "add `#[arg(skip)]` to a field that `bind` fills in; the documentation of `Args` lists all the types"
 )]
 pub trait Arg: Sized {

@@ -35,7 +35,7 @@ use crate::Result;
 /// | Field type | Parameter |
 /// |---|---|
 /// | `bool`, `i32`, `i64`, `u32`, `u64`, `usize`, `f64`, `String`, `bytes::Bytes` | a constant |
-/// | [`Decimal`], and the dates and times that [`RowValue`] lists | a constant, which may come as text |
+/// | [`Decimal`], and the dates and times that [`RowValue`] lists | a constant; all but a `TimeDelta` may come as text |
 /// | `Vec<T>` | a constant list |
 /// | [`Value`] | a constant of any type |
 /// | `Option<T>` | a constant that may be NULL; if it is named, it may also be left out |

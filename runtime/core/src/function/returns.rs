@@ -64,7 +64,7 @@ fn has_result(kind: Kind) -> bool {
     matches!(kind, Kind::Scalar | Kind::Aggregate)
 }
 
-fn check_storage(field: &Field) -> Result<(), String> {
+pub(super) fn check_storage(field: &Field) -> Result<(), String> {
     let is_misplaced = |it| matches!(it, Extension::Unknown(name) if name != "arrow.opaque");
     match Extension::find(field, is_misplaced) {
         Some(name) => Err(format!("{name} is on the wrong type in a result of {}", field.data_type())),

@@ -16,20 +16,15 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Batches, Error, ErrorKind, Result, batch};
 
-/// What a handler keeps between calls. Any `Default + Serialize + Deserialize` type is one.
+/// What a handler keeps between calls. Any `Default + Serialize + Deserialize` type is one. Keep a batch in
+/// it as a [`StateBatch`], and a connection or a model outside it, in a [`Resource`](crate::Resource).
 ///
 /// It is written with [postcard](https://docs.rs/postcard), which stores no field names: `#[serde(flatten)]`,
 /// untagged enums and `skip_serializing_if` do not work, and a changed type needs a new
 /// [state version](crate::Function::with_state_version). A `#[serde(skip)]` field is lost at a restart, so use
 /// one only for what the handler can build again.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be a state",
-    note = "add `#[derive(Default, serde::Serialize, serde::Deserialize)]` to a type of your own, or write `()` for none",
-    note = "keep a batch as `Option<StateBatch>`, and a connection or a model in a `Resource`"
-)]
 pub trait State: Default + Serialize + DeserializeOwned + Send + 'static {}
 
-#[diagnostic::do_not_recommend]
 impl<T: Default + Serialize + DeserializeOwned + Send + 'static> State for T {}
 
 /// A batch that a [`State`] can hold, as an `Option<StateBatch>` or in a `Vec`. It derefs to the batch.

@@ -92,7 +92,8 @@ impl Check {
     }
 
     /// Also runs it under filters on the values that it gave, and with each column alone. That finds a function
-    /// which skips rows or columns that are needed. A scalar takes neither.
+    /// which skips rows or columns that are needed. A scalar takes neither. [`compare_with`](Self::compare_with)
+    /// then also gets outputs of one column.
     pub fn with_pushdown(mut self) -> Self {
         self.extras.pushdown = true;
         self

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::plain::numbers;
 use super::{NotInteger, RowValue, type_of};
-use crate::args::convert::parsed_decimal;
+use crate::args::convert::decimal::parsed;
 use crate::{ColumnType, Error, Result};
 
 /// SQL's `DECIMAL(P, S)`: up to `P` digits, of which `S` follow the point.
 ///
-/// It adds, subtracts and multiplies by an integer exactly, and panics past 38 digits. A result of more than `P` digits
+/// It adds, subtracts and multiplies by an integer exactly, and panics where an `i128` would overflow. A result of more than `P` digits
 /// is refused when it goes into a column.
 ///
 /// ```
@@ -74,10 +74,7 @@ impl<const P: u8, const S: u8> FromStr for Decimal<P, S> {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::read_valid(
-            parsed_decimal(&StringArray::from(vec![text]), &type_of::<Self>())?.as_primitive(),
-            0,
-        )
+        Self::read_valid(parsed(&StringArray::from(vec![text]), &type_of::<Self>())?.as_primitive(), 0)
     }
 }
 

@@ -8,7 +8,7 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, DurationMicrosecondType, DurationNanosecondType,
     Time64MicrosecondType, Time64NanosecondType, TimestampMicrosecondType, TimestampNanosecondType,
 };
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::plain::numbers;
@@ -16,6 +16,9 @@ use super::{NotInteger, RowValue, type_of};
 use crate::{ColumnType, Error, Result};
 
 const SECOND: i128 = 1_000_000_000;
+
+/// The day of 1970-01-01. The oldest chrono that Arrow allows counts only from the year 1.
+const EPOCH: i32 = 719_163;
 
 /// A `DateTime<Utc>`, `NaiveDateTime`, `NaiveTime` or `TimeDelta` whose column counts nanoseconds, and not microseconds.
 /// Such a timestamp reaches only from 1677 to 2262.
@@ -138,4 +141,8 @@ in_both_units! {
     TimeDelta: DurationMicrosecondType, DurationNanosecondType, DataType::Duration;
 }
 
-time!(NaiveDate: Date32Type, Date32Type::DATA_TYPE, NaiveDate::from_epoch_days, |date| Ok(date.to_epoch_days()));
+time!(
+    NaiveDate: Date32Type, Date32Type::DATA_TYPE,
+    |days: i32| NaiveDate::from_num_days_from_ce_opt(days.checked_add(EPOCH)?),
+    |date| Ok(date.num_days_from_ce() - EPOCH)
+);

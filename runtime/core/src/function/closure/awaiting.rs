@@ -61,7 +61,7 @@ pub trait AsyncRowFn<M, const N: usize>: Send + Sync + 'static {
 impl<F, P: Cells<N>, U: Future<Output = R>, R: Outcome, const N: usize> AsyncRowFn<fn(P) -> (U, R), N> for F
 where
     F: Callable<P, N, Out = U> + Clone + Send + Sync + 'static,
-    for<'a> F: Callable<P::Row<'a>, N, Out: Future<Output = R> + Send + 'a>,
+    for<'a> F: Starts<'a, P::Row<'a>, R, N>,
 {
     type Returns = R::Plain;
 
@@ -72,8 +72,27 @@ where
     }
 
     fn answer<'a>(&self, input: &'a RecordBatch, row: usize) -> BoxFuture<'a, Result<Option<R::Plain>>> {
-        let start = |cells| <F as Callable<P::Row<'a>, N>>::call_with(self.clone(), cells);
+        let start = |cells| <F as Starts<'a, P::Row<'a>, R, N>>::start(self.clone(), cells);
         boxed(P::reader(input)(row).map(|cells| cells.map(start)))
+    }
+}
+
+/// A call whose future may borrow its row. The compiler cannot prove that of `Callable::Out` for every lifetime.
+pub trait Starts<'a, Row, R, const N: usize> {
+    type Started: Future<Output = R> + Send + 'a;
+
+    fn start(self, row: Row) -> Self::Started;
+}
+
+impl<'a, F, U, Row, R, const N: usize> Starts<'a, Row, R, N> for F
+where
+    F: Callable<Row, N, Out = U>,
+    U: Future<Output = R> + Send + 'a,
+{
+    type Started = U;
+
+    fn start(self, row: Row) -> U {
+        self.call_with(row)
     }
 }
 

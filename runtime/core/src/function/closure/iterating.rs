@@ -9,13 +9,18 @@ use arrow::datatypes::{DataType, Field, Schema};
 use super::cells::{Callable, Cells};
 use super::outcome::{BoxedError, Outcome, of_a_row};
 use crate::args::row_value::type_of;
+use crate::function::returns::check_storage;
 use crate::{Bind, Context, Error, Function, Output, Param, Reservation, Result, RowTransform, RowValue};
 
 /// One call's whole output is in memory, so a call gets no more input rows than this, unless the author says.
 const ROWS_PER_CALL: usize = 1024;
 
-/// After this many items, they are counted against the budget, and the call looks whether it is still wanted.
-const ITEMS_PER_CHUNK: usize = 4096;
+/// After about this many bytes of items, they are counted against the budget, and the call looks whether it is still wanted.
+const CHUNK_BYTES: usize = 256 << 10;
+
+/// The items of a chunk, while their size is unknown. Chunks then grow by at most this factor.
+const FIRST_CHUNK: usize = 8;
+const MOST_ITEMS: usize = 4096;
 
 impl Function {
     /// Declares a row transform from a closure that takes one row, as for [`from_fn`](Self::from_fn), and returns an
@@ -139,6 +144,7 @@ struct Gathered<'a, V> {
     cx: &'a Context<()>,
     chunks: Vec<ArrayRef>,
     items: Vec<Option<V>>,
+    items_per_chunk: usize,
     parents: Vec<u32>,
     bytes: usize,
     memory: Reservation,
@@ -147,13 +153,13 @@ struct Gathered<'a, V> {
 impl<'a, V: RowValue> Gathered<'a, V> {
     fn new(cx: &'a Context<()>) -> Result<Self> {
         let (chunks, items, parents, bytes) = Default::default();
-        Ok(Self { cx, chunks, items, parents, bytes, memory: cx.reserve(0)? })
+        Ok(Self { cx, chunks, items, items_per_chunk: FIRST_CHUNK, parents, bytes, memory: cx.reserve(0)? })
     }
 
     fn push(&mut self, parent: usize, item: Option<V>) -> Result<()> {
         self.parents.push(parent as u32);
         self.items.push(item);
-        if self.items.len() == ITEMS_PER_CHUNK { self.flush() } else { Ok(()) }
+        if self.items.len() == self.items_per_chunk { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -161,7 +167,10 @@ impl<'a, V: RowValue> Gathered<'a, V> {
             return Err(Error::reader_gone());
         }
         let chunk = V::array(self.items.drain(..))?;
-        self.bytes += chunk.get_array_memory_size() + chunk.len() * size_of::<u32>();
+        let bytes = chunk.get_array_memory_size() + chunk.len() * size_of::<u32>();
+        self.items_per_chunk =
+            (chunk.len() * CHUNK_BYTES / bytes).clamp(1, MOST_ITEMS).min(FIRST_CHUNK * self.items_per_chunk);
+        self.bytes += bytes;
         self.chunks.push(chunk);
         // The chunks, and their copy in the output.
         self.memory.resize(2 * self.bytes)
@@ -182,9 +191,11 @@ impl<F: IterRowFn<M, N>, M: 'static, const N: usize> RowTransform for Iterating<
     type Cursor = ();
 
     async fn bind(&self, _: &mut Bind<()>) -> Result<Schema> {
-        Ok(match type_of::<F::Item>() {
-            DataType::Struct(fields) => Schema::new(fields),
-            other => Schema::new(vec![Field::new("result", other, true)]),
+        let result = Field::new("result", type_of::<F::Item>(), true);
+        check_storage(&result).map_err(Error::invalid_output)?;
+        Ok(match result.data_type() {
+            DataType::Struct(fields) => Schema::new(fields.clone()),
+            _ => Schema::new(vec![result]),
         })
     }
 

@@ -1,11 +1,15 @@
 //! Converts what a caller sent to the declared type, exactly or not at all.
 
+pub(super) mod decimal;
+mod time;
+
 use std::sync::Arc;
 
 use anabranch_values::{Extension, cast_exactly, cast_strictly, children, values_of};
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt64Array, new_null_array};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type, TimeUnit};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 
 use super::value::Value;
 use crate::{Error, Result};
@@ -68,10 +72,14 @@ fn type_fit(from: &DataType, to: &DataType) -> Option<Fit> {
     use Family::*;
     match (family(from), family(to)) {
         _ if from == to => Some(Fit::Exact),
+        _ if values_of(from) == to => Some(Fit::Family),
         (Integer, Integer) | (Float | Decimal, Float | Decimal) | (Text, Text) | (Binary, Binary) => {
             Some(Fit::Family)
         }
         (Null, _) | (Integer, Float | Decimal) => Some(Fit::Converted),
+        _ if matches!((values_of(from), to), (DataType::Interval(_), DataType::Duration(_))) => {
+            Some(Fit::Converted)
+        }
         _ => is_respelled(values_of(from), to).then_some(Fit::Family),
     }
 }
@@ -121,7 +129,27 @@ pub(crate) fn column(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if from.is_null() {
         return Ok(new_null_array(to, array.len()));
     }
-    let rounded = || Error::invalid(format!("a value of type {from} cannot be held exactly as {to}"));
+    match (from, to) {
+        _ if to.is_nested() => nested(array, to).or_else(|error| {
+            // A NULL list or struct can still have values within it, which are no row's.
+            let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0).ok_or(error)?;
+            let rows = UInt64Array::new((0..array.len() as u64).collect(), Some(nulls.clone()));
+            nested(&take(array, &rows, None)?, to)
+        }),
+        (DataType::Interval(_), DataType::Duration(unit)) => time::durations(array, *unit),
+        // Arrow has no cast between these.
+        (DataType::BinaryView, DataType::FixedSizeBinary(_)) => column(&cast(array, &DataType::Binary)?, to),
+        _ if from.is_temporal() => {
+            let converted = cast(array, to)?;
+            if cast(&converted, from)? == array.clone() { Ok(converted) } else { Err(inexact(from, to)) }
+        }
+        _ if family(to) == Family::Decimal => decimal::converted(array, to)?.ok_or_else(|| inexact(from, to)),
+        _ => cast_exactly(array, to).map_err(Error::invalid)?.ok_or_else(|| inexact(from, to)),
+    }
+}
+
+fn nested(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let rounded = || inexact(array.data_type(), to);
     match to {
         DataType::Struct(fields) => {
             let given = array.as_struct_opt().ok_or_else(rounded)?;
@@ -159,12 +187,7 @@ pub(crate) fn column(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
                 *is_sorted,
             )?))
         }
-        _ if to.is_nested() => lists(array, to, column),
-        _ if from.is_temporal() => {
-            let converted = cast(array, to)?;
-            if cast(&converted, from)? == array.clone() { Ok(converted) } else { Err(rounded()) }
-        }
-        _ => cast_exactly(array, to).map_err(Error::invalid)?.ok_or_else(rounded),
+        _ => lists(array, to, column),
     }
 }
 
@@ -209,51 +232,25 @@ fn constants(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (
             Family::Text,
             DataType::Date32 | DataType::Time32(_) | DataType::Time64(_) | DataType::Timestamp(..),
-        ) => parsed_time(array, to),
+        ) => time::parsed(&cast(array, &DataType::Utf8)?, to),
         (Family::Text, _) if family(to) == Family::Decimal => {
-            parsed_decimal(cast(array, &DataType::Utf8)?.as_string(), to)
+            decimal::parsed(cast(array, &DataType::Utf8)?.as_string(), to)
         }
         _ => column(array, to),
     }
 }
 
-/// Arrow's own parsing would round the digits past the scale, and take text without any for zero.
-pub(super) fn parsed_decimal(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
-    use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
-    let (Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale)) = *to
-    else {
-        return Err(Error::invalid(format!("{to} is no decimal")));
-    };
-    let is_exact = |text: &&str| {
-        let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction.trim_end_matches('0'));
-        let is_plain = text.contains(|it: char| it.is_ascii_digit()) && !text.contains(['e', 'E']);
-        is_plain && usize::try_from(scale).is_ok_and(|scale| fraction.len() <= scale)
-    };
-    match texts.iter().flatten().find(|text| !is_exact(text)) {
-        Some(text) => Err(Error::invalid(format!("{text:?} is not plain digits that {to} holds exactly"))),
-        None => cast_strictly(texts, to).map_err(Error::invalid),
-    }
+fn inexact(from: &DataType, to: &DataType) -> Error {
+    Error::invalid(format!("a value of type {from} cannot be held exactly as {to}"))
 }
 
-/// Arrow's own parsing would cut what is finer than the type, and drop a zone that the type has no place for.
-fn parsed_time(text: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    use DataType::{Time32, Time64, Timestamp};
-    let zone = match to {
-        Time32(_) | Time64(_) => return column(&cast(text, &Time64(TimeUnit::Nanosecond))?, to),
-        Timestamp(_, zone) => zone.clone(),
-        _ => None,
-    };
-    // Only text that names its own zone is the same moment wherever it is read.
-    let read_in =
-        |zone: &str| cast(&cast(text, &Timestamp(TimeUnit::Second, Some(zone.into())))?, &DataType::Int64);
-    let (here, there) = (read_in("+00:00")?, read_in("+01:00")?);
-    let mut moments = here.as_primitive::<Int64Type>().iter().zip(there.as_primitive::<Int64Type>());
-    if zone.is_none() && moments.any(|(here, there)| here.is_some() && here == there) {
-        return Err(Error::invalid(format!("a time with a zone cannot be held as {to}")));
-    }
-    // Nanoseconds reach only from 1677 to 2262.
-    let finest = cast(text, &Timestamp(TimeUnit::Nanosecond, zone.clone()));
-    column(&finest.or_else(|_| cast(text, &Timestamp(TimeUnit::Microsecond, zone)))?, to)
+/// How many digits follow a text's point, without the zeros at their end.
+fn fraction_digits(text: &str) -> usize {
+    let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction);
+    fraction
+        .split(|it: char| !it.is_ascii_digit())
+        .next()
+        .map_or(0, |digits| digits.trim_end_matches('0').len())
 }
 
 fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
