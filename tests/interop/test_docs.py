@@ -59,8 +59,8 @@ def test_the_blocks_run_and_print_what_they_say(page, home):
 
 
 def test_the_rust_blocks_are_doctests():
-    crate = (ROOT / "runtime/server/src/lib.rs").read_text()
-    doctested = re.findall(r'#\[doc = include_str!\("\.\./\.\./\.\./(.*)"\)\]', crate)
+    crates = "".join(crate.read_text() for crate in ROOT.glob("runtime/*/src/lib.rs"))
+    doctested = re.findall(r'#\[doc = include_str!\("\.\./\.\./\.\./(.*)"\)\]', crates)
     assert {page for page in PAGES for block in blocks(page) if block.language == "rust"} == set(doctested)
 
 

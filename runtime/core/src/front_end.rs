@@ -58,6 +58,11 @@ pub fn request(call: &Call) -> &Request {
     &call.request
 }
 
+/// The same call, to the function of this name.
+pub fn renamed(call: Call, function: &str) -> Call {
+    call.edit(|request| request.function = function.into())
+}
+
 /// Asks for replies without rows, which tell the [counts](crate::Reply::counts) while a batch is being answered.
 pub fn with_progress(call: Call) -> Call {
     call.edit(|request| request.progress = true)

@@ -1,0 +1,155 @@
+//! A scalar as a function of DataFusion. Each partition binds it once, and keeps the substream.
+
+use anabranch_core::front_end::{Direct, ReplyStream};
+use anabranch_core::{Call, Error, Input, Paging};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, new_empty_array};
+use datafusion::arrow::compute::concat;
+use datafusion::arrow::datatypes::{DataType, FieldRef, SchemaRef};
+use datafusion::common::{ScalarValue, internal_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature,
+};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc;
+
+use crate::arguments::Arguments;
+use crate::batches::batch;
+use crate::planning::Planner;
+use crate::scope::{Kept, Scope, wait};
+use crate::source::Callee;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Scalar(pub(crate) Planner);
+
+impl ScalarUDFImpl for Scalar {
+    fn name(&self) -> &str {
+        self.0.callee.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0.signature
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        Ok(types.to_vec())
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        internal_err!("the type of `{}` comes from `return_field_from_args`", self.name())
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        Ok(self.0.plan(args.arg_fields, args.scalar_arguments)?.1)
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let ScalarFunctionArgs { args, arg_fields, number_rows: rows, return_field, .. } = args;
+        if rows == 0 {
+            return Ok(new_empty_array(return_field.data_type()).into());
+        }
+        let (scope, constants) = (Scope::current(), Vec::from_iter(args.iter().map(constant)));
+        let is_this_call =
+            |it: &Bound| it.callee == self.0.callee && it.arguments.is_reading_of(&arg_fields, &constants);
+        let mut bound = match scope.as_ref().and_then(|scope| scope.take(is_this_call)) {
+            Some(bound) => bound,
+            None => Box::new(self.bind(&arg_fields, &constants, &return_field)?),
+        };
+        let columns = bound.arguments.columns().map(|at| args[at].to_array(rows)).collect::<Result<_>>()?;
+        let result = wait(bound.substream.answer(batch(&bound.input, columns, rows)?))?;
+        match scope {
+            Some(scope) => scope.keep(bound),
+            None => wait(bound.end())?,
+        }
+        Ok(result.into())
+    }
+}
+
+fn constant(value: &ColumnarValue) -> Option<&ScalarValue> {
+    if let ColumnarValue::Scalar(value) = value { Some(value) } else { None }
+}
+
+impl Scalar {
+    fn bind(
+        &self,
+        fields: &[FieldRef],
+        constants: &[Option<&ScalarValue>],
+        planned: &FieldRef,
+    ) -> Result<Bound> {
+        let (callee, (arguments, _)) = (self.0.callee.clone(), self.0.plan(fields, constants)?);
+        let (call, input) = (arguments.call(&callee)?, arguments.input_schema());
+        let substream = wait(Substream::bind(&callee, call, &input))?;
+        self.0.expect(planned, substream.schema())?;
+        Ok(Bound { callee, arguments, input, substream })
+    }
+}
+
+struct Bound {
+    callee: Callee,
+    arguments: Arguments,
+    input: SchemaRef,
+    substream: Substream,
+}
+
+impl Kept for Bound {
+    fn end(self: Box<Self>) -> BoxFuture<'static, anabranch_core::Result<()>> {
+        self.substream.end().boxed()
+    }
+}
+
+enum Substream {
+    Local(Direct),
+    Remote { inputs: mpsc::Sender<Input>, output: ReplyStream },
+}
+
+impl Substream {
+    async fn bind(callee: &Callee, call: Call, input: &SchemaRef) -> anabranch_core::Result<Self> {
+        if let Some(runtime) = callee.runtime() {
+            return Direct::bind(runtime, call.paging(Paging::Joined), input, Scope::reader())
+                .await
+                .map(Self::Local);
+        }
+        let (inputs, mut mailbox) = mpsc::channel(1);
+        let mailbox = stream::poll_fn(move |cx| mailbox.poll_recv(cx)).map(Ok).boxed();
+        Ok(Self::Remote { inputs, output: callee.caller().start(call, Some(input.clone()), mailbox).await? })
+    }
+
+    fn schema(&self) -> &SchemaRef {
+        match self {
+            Self::Local(direct) => direct.schema(),
+            Self::Remote { output, .. } => &output.schema,
+        }
+    }
+
+    async fn answer(&mut self, batch: RecordBatch) -> anabranch_core::Result<ArrayRef> {
+        let unanswered = || Error::failed("a batch got no answer");
+        let (inputs, output) = match self {
+            Self::Local(direct) => {
+                return Ok(direct.step(Input::Batch(batch)).await?.ok_or_else(unanswered)?.column(0).clone());
+            }
+            Self::Remote { inputs, output } => (inputs, output),
+        };
+        // If the exchange has failed, its replies say why.
+        let _ = inputs.send(Input::Batch(batch)).await;
+        let mut pages = Vec::new();
+        loop {
+            let reply = output.replies.try_next().await?.ok_or_else(unanswered)?;
+            pages.push(reply.batch);
+            if !reply.more {
+                return Ok(concat(&Vec::from_iter(pages.iter().map(|page| page.column(0).as_ref())))?);
+            }
+        }
+    }
+
+    async fn end(self) -> anabranch_core::Result<()> {
+        match self {
+            Self::Local(mut direct) => direct.step(Input::End).await.map(drop),
+            Self::Remote { inputs, output } => {
+                let _ = inputs.send(Input::End).await;
+                drop(inputs);
+                output.replies.try_for_each(async |_| Ok(())).await
+            }
+        }
+    }
+}

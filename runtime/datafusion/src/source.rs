@@ -1,0 +1,241 @@
+//! Where functions run, and what DataFusion needs to know of each.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use anabranch_core::front_end::{Caller, renamed};
+use anabranch_core::{Call, Kind, Result, Runtime, Stability};
+#[cfg(feature = "flight")]
+use anabranch_flight::Client;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::Volatility;
+
+/// A runtime or a client of a server, with how its functions are named and called. Either converts into one.
+#[derive(Clone)]
+#[must_use]
+pub struct Source {
+    place: Place,
+    prefix: String,
+    principal: Option<String>,
+    edit: Arc<dyn Fn(Call) -> Call + Send + Sync>,
+}
+
+#[derive(Clone)]
+enum Place {
+    Local(Runtime),
+    #[cfg(feature = "flight")]
+    Remote(Client),
+}
+
+impl Source {
+    fn at(place: Place) -> Self {
+        Self { place, prefix: String::new(), principal: None, edit: Arc::new(|call| call) }
+    }
+
+    /// Puts this before the name of each function, in SQL and in the calls of a `DataFrame`.
+    pub fn with_prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    /// Names who calls a runtime, and registers only what they may call. A server goes by the client's token.
+    pub fn with_principal(self, principal: impl Into<String>) -> Self {
+        Self { principal: Some(principal.into()), ..self }
+    }
+
+    /// Adds to each call what SQL cannot say, such as a secret, a setting or a job. The call has no prefix by then.
+    pub fn with_calls(self, edit: impl Fn(Call) -> Call + Send + Sync + 'static) -> Self {
+        Self { edit: Arc::new(edit), ..self }
+    }
+
+    pub(crate) async fn functions(self) -> Result<Vec<Callee>> {
+        let overloads = match &self.place {
+            Place::Local(runtime) => {
+                let functions = runtime.functions_for(self.principal.as_deref().unwrap_or_default());
+                Vec::from_iter(functions.map(Overload::local))
+            }
+            #[cfg(feature = "flight")]
+            Place::Remote(client) => {
+                client.functions().await?.into_iter().filter_map(Overload::remote).collect()
+            }
+        };
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        for overload in overloads {
+            by_name.entry(overload.name.clone()).or_default().push(overload);
+        }
+        let callee = |(name, overloads)| {
+            Callee(Arc::new(Listed {
+                name: format!("{}{name}", self.prefix),
+                source: self.clone(),
+                overloads,
+            }))
+        };
+        Ok(by_name.into_iter().map(callee).collect())
+    }
+}
+
+impl From<&Runtime> for Source {
+    fn from(runtime: &Runtime) -> Self {
+        Self::at(Place::Local(runtime.clone()))
+    }
+}
+
+#[cfg(feature = "flight")]
+impl From<&Client> for Source {
+    fn from(client: &Client) -> Self {
+        Self::at(Place::Remote(client.clone()))
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}
+
+/// A function under its name in the session. Two are equal only if they came from one registration.
+#[derive(Clone)]
+pub(crate) struct Callee(Arc<Listed>);
+
+struct Listed {
+    name: String,
+    source: Source,
+    overloads: Vec<Overload>,
+}
+
+impl Callee {
+    pub(crate) fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub(crate) fn overloads(&self) -> &[Overload] {
+        &self.0.overloads
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.overloads()[0].kind
+    }
+
+    pub(crate) fn has_finalize(&self) -> bool {
+        self.overloads()[0].has_finalize
+    }
+
+    pub(crate) fn volatility(&self) -> Volatility {
+        self.overloads().iter().map(|overload| overload.volatility).fold(Volatility::Immutable, Ord::max)
+    }
+
+    /// The call as its source gets it.
+    pub(crate) fn address(&self, call: Call) -> Call {
+        let Source { principal, edit, .. } = &self.0.source;
+        edit(principal.iter().fold(renamed(call, &self.overloads()[0].name), Call::principal))
+    }
+
+    pub(crate) fn caller(&self) -> &dyn Caller {
+        match &self.0.source.place {
+            Place::Local(runtime) => runtime,
+            #[cfg(feature = "flight")]
+            Place::Remote(client) => client,
+        }
+    }
+
+    pub(crate) fn runtime(&self) -> Option<&Runtime> {
+        match &self.0.source.place {
+            Place::Local(runtime) => Some(runtime),
+            #[cfg(feature = "flight")]
+            Place::Remote(_) => None,
+        }
+    }
+}
+
+impl PartialEq for Callee {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Callee {}
+
+impl Hash for Callee {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}
+
+impl fmt::Debug for Callee {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// What a runtime's function and a server's listing have in common.
+pub(crate) struct Overload {
+    name: String,
+    kind: Kind,
+    has_finalize: bool,
+    volatility: Volatility,
+    pub(crate) signature: String,
+    pub(crate) params: Vec<Param>,
+    pub(crate) return_type: Option<DataType>,
+}
+
+pub(crate) struct Param {
+    pub(crate) name: String,
+    pub(crate) data_type: Option<DataType>,
+    pub(crate) is_column: bool,
+    pub(crate) is_named: bool,
+    pub(crate) is_varargs: bool,
+    pub(crate) has_default: bool,
+}
+
+impl Overload {
+    fn local(function: &anabranch_core::Function) -> Self {
+        let param = |param: &anabranch_core::Param| Param {
+            name: param.name().to_owned(),
+            data_type: param.data_type().cloned(),
+            is_column: param.is_column(),
+            is_named: param.is_named(),
+            is_varargs: param.is_varargs(),
+            has_default: param.default_value().is_some(),
+        };
+        Self {
+            name: function.name().to_owned(),
+            kind: function.kind(),
+            has_finalize: function.has_finalize(),
+            volatility: volatility(function.metadata().stability, function.has_effects()),
+            signature: function.signature(),
+            params: function.params().iter().map(param).collect(),
+            return_type: function.return_type().cloned(),
+        }
+    }
+
+    /// A kind that is newer than this crate is left out.
+    #[cfg(feature = "flight")]
+    fn remote(function: anabranch_flight::FunctionInfo) -> Option<Self> {
+        let param = |param: anabranch_flight::ParamInfo| Param {
+            name: param.name,
+            data_type: param.data_type.and_then(|text| text.parse().ok()),
+            is_column: param.is_column,
+            is_named: param.is_named,
+            is_varargs: param.is_varargs,
+            has_default: param.default.is_some(),
+        };
+        Some(Self {
+            name: function.name,
+            kind: function.kind?,
+            has_finalize: function.has_finalize,
+            volatility: volatility(function.stability, function.has_effects),
+            signature: function.signature,
+            params: function.params.into_iter().map(param).collect(),
+            return_type: function.return_type.and_then(|text| text.parse().ok()),
+        })
+    }
+}
+
+fn volatility(stability: Stability, has_effects: bool) -> Volatility {
+    match (stability, has_effects) {
+        (Stability::Consistent, false) => Volatility::Immutable,
+        (Stability::ConsistentWithinQuery, false) => Volatility::Stable,
+        _ => Volatility::Volatile,
+    }
+}

@@ -1,0 +1,12 @@
+//! The adapter under DataFusion itself, whose plain SQL gives the independent answers.
+
+mod aggregates;
+mod cancelling;
+mod data;
+mod frames;
+mod functions;
+mod harness;
+mod python;
+mod scalars;
+mod scans;
+mod seeded;
