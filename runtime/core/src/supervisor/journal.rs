@@ -2,7 +2,7 @@
 
 use crate::Output;
 use crate::batch::{LEAST_WEIGHT, weight};
-use crate::function::kernel::HandlerCall;
+use crate::function::kernel::{Action, HandlerCall};
 
 /// A state up to this size is snapshotted after every call, so that only a failed call is repeated.
 const SMALL_STATE: usize = 16 << 10;
@@ -10,6 +10,12 @@ const SMALL_STATE: usize = 16 << 10;
 /// A larger one is snapshotted once this multiple of its size has passed through. The snapshots then cost a
 /// fixed share of the work, however large the state grows.
 const WORK_PER_SNAPSHOT: usize = 2;
+
+/// Groups that an engine has numbered are updated as fast as they are written down, and send no rows meanwhile. So
+/// they never count as small, and wait for this multiple, as far as the bytes of the calls that are kept allow.
+const NUMBERED_WORK_PER_SNAPSHOT: usize = 16;
+const LEAST_NUMBERED_WORK: usize = 512 << 10;
+const MOST_NUMBERED_WORK: usize = 16 << 20;
 
 /// When memory is tight, the calls that are kept may be only one in this many parts of the snapshot's size.
 const TIGHT_PARTS: usize = 2;
@@ -21,6 +27,8 @@ const REHEARSED_CALLS: usize = 3;
 pub(super) struct Journal {
     /// Whether every state that has any bytes passes for large, for a check.
     pretends_large: bool,
+    /// Whether the state is an engine's numbered groups.
+    is_numbered: bool,
     /// `None` before the first one, when the state to go back to is the initial one.
     snapshot: Option<Vec<u8>>,
     calls: Vec<Entry>,
@@ -50,7 +58,7 @@ impl Journal {
     }
 
     fn is_small(&self) -> bool {
-        self.snapshot_bytes() <= if self.pretends_large { 0 } else { SMALL_STATE }
+        !self.is_numbered && self.snapshot_bytes() <= if self.pretends_large { 0 } else { SMALL_STATE }
     }
 
     /// Notes a call that succeeded, and the weight of its input.
@@ -62,6 +70,7 @@ impl Journal {
         deterministic: bool,
     ) {
         self.work += input_weight;
+        self.is_numbered = matches!(call.action, Action::Numbered(_));
         if self.is_small() {
             return;
         }
@@ -80,7 +89,13 @@ impl Journal {
             return self.is_small() || self.calls.len() >= REHEARSED_CALLS;
         }
         let bytes = self.snapshot_bytes();
-        let allowed = if memory_is_tight { bytes / TIGHT_PARTS } else { WORK_PER_SNAPSHOT * bytes };
+        let allowed = match (memory_is_tight, WORK_PER_SNAPSHOT * bytes) {
+            (true, _) => bytes / TIGHT_PARTS,
+            (_, usual) if self.is_numbered => {
+                (NUMBERED_WORK_PER_SNAPSHOT * bytes).clamp(LEAST_NUMBERED_WORK, MOST_NUMBERED_WORK).max(usual)
+            }
+            (_, usual) => usual,
+        };
         self.is_small() || (self.work + more_work).max(self.next_snapshot_bytes() - bytes) >= allowed
     }
 

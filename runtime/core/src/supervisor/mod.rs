@@ -230,7 +230,11 @@ impl Supervisor {
         }
         let mut due = None;
         if call.action.changes_state() {
-            let has_snapshot = self.binding.function.has_remote_state.then_some(call.steering.wants_snapshot);
+            let has_snapshot = match call.action {
+                // An engine forgets groups to get their memory back, which the journal would still hold.
+                Action::Numbered(Numbered::Forget(_)) => Some(true),
+                _ => self.binding.function.has_remote_state.then_some(call.steering.wants_snapshot),
+            };
             self.journal.record(call, input_weight, &output, self.binding.function.is_deterministic);
             self.unsettled.append(&mut output.spooled);
             due = self.settle(output.state_size, has_snapshot)?;

@@ -25,6 +25,15 @@ impl<S: Default> Groups<'_, S> {
         self.states[self.rows[row]].get_or_insert_default()
     }
 
+    /// The state of all rows, if they are known to have one group, as without `GROUP BY`. A whole column can then
+    /// be added at once. It starts as [`state`](Self::state) starts one, so ask only if there is something to add.
+    pub fn only(&mut self) -> Option<&mut S> {
+        match (&mut *self.states, self.rows) {
+            ([only], [_, ..]) => Some(only.get_or_insert_default()),
+            _ => None,
+        }
+    }
+
     /// For each row, a number that the rows of its group share.
     pub(in crate::function) fn numbers(&self) -> &[usize] {
         self.rows
