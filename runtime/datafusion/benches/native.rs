@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anabranch::arrow::array::{
-    ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, StringBuilder,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, StringBuilder,
 };
 use anabranch::arrow::datatypes::{DataType, Field, Int64Type};
 use anabranch::{Aggregate, Args, Column, Context, Function, Groups, Runtime, ScalarFunction};
@@ -43,6 +43,11 @@ fn mix_all(column: &Int64Array) -> ArrayRef {
     Arc::new(column.unary::<_, Int64Type>(mix))
 }
 
+/// Both sides take this shorter way without GROUP BY.
+fn fold(column: &Int64Array, term: impl Fn(i64) -> i64) -> Option<i64> {
+    column.iter().flatten().map(term).reduce(|sum, term| sum ^ term)
+}
+
 #[derive(Args)]
 struct Integers {
     n: Column<i64>,
@@ -72,7 +77,14 @@ impl Aggregate for Checksum {
         groups: &mut Groups<i64>,
         input: &RecordBatch,
     ) -> anabranch::Result<()> {
-        for (row, n) in cx.args().n.of(input).iter().enumerate() {
+        let column = cx.args().n.of(input);
+        if column.null_count() < column.len()
+            && let Some(sum) = groups.only()
+        {
+            *sum ^= fold(column, mix).unwrap_or(0);
+            return Ok(());
+        }
+        for (row, n) in column.iter().enumerate() {
             if let Some(n) = n {
                 *groups.state(row) ^= mix(n);
             }
@@ -178,7 +190,10 @@ impl GroupsAccumulator for Sums {
 
 impl Accumulator for Sums {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.add(&values[0], std::iter::repeat(0), mix)
+        if let Some(sum) = fold(values[0].as_primitive(), mix) {
+            *self.0[0].get_or_insert(0) ^= sum;
+        }
+        Ok(())
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
@@ -270,7 +285,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     anabranch_datafusion::register(&session, &Runtime::builder().functions(functions).build()?).await?;
 
     println!("| Function | Native, million rows/s | Through the adapter | Share |\n|---|--:|--:|--:|");
-    for (name, query) in CASES {
+    let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    for (name, query) in CASES.into_iter().filter(|(name, _)| name.contains(&wanted)) {
         let mut times = Vec::new();
         for _ in 0..pairs {
             let native = time(&session, &query.replace('@', "native_")).await?;

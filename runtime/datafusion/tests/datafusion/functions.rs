@@ -185,7 +185,10 @@ impl Aggregate for Tally {
     type Returns = i64;
 
     fn update(&self, _: &Context<AnyArgs>, groups: &mut Groups<i64>, input: &RecordBatch) -> Result<()> {
-        (0..input.num_rows()).for_each(|row| *groups.state(row) += 1);
+        match groups.only() {
+            Some(count) => *count += input.num_rows() as i64,
+            None => (0..input.num_rows()).for_each(|row| *groups.state(row) += 1),
+        }
         Ok(())
     }
 
