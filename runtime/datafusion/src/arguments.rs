@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use anabranch_core::{Call, Value};
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
+use datafusion::arrow::array::Array;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 
-use crate::batches::batch;
 use crate::error::external;
-use crate::source::{Callee, Overload, Param};
+use crate::overload::{Overload, Param};
+use crate::source::Callee;
 
 /// The arguments of a call in SQL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -121,11 +121,6 @@ impl Arguments {
 
     pub(crate) fn input_schema(&self) -> SchemaRef {
         Arc::new(Schema::new(Fields::from_iter(self.columns().map(|at| self.0[at].field.clone()))))
-    }
-
-    /// Picks the columns from the values of all arguments.
-    pub(crate) fn input(&self, schema: &SchemaRef, values: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
-        batch(schema, self.columns().map(|at| values[at].clone()).collect(), rows)
     }
 }
 

@@ -19,8 +19,10 @@
 //! ```
 
 // Blank lines part the layers. A module imports only from the layers before its own.
-mod batches;
 mod error;
+mod overload;
+
+mod batches;
 mod scope;
 
 mod source;

@@ -11,7 +11,9 @@ use crate::{Call, Result, Value};
 /// The most values of one column that are compared with.
 const MOST_VALUES: usize = 24;
 
-const COMPARISONS: [(&str, fn(Expr, ArrayRef) -> Expr); 6] =
+type Compare = fn(Expr, ArrayRef) -> Expr;
+
+const COMPARISONS: [(&str, Compare); 6] =
     [("=", Expr::eq), ("<>", Expr::ne), ("<", Expr::lt), ("<=", Expr::le), (">", Expr::gt), (">=", Expr::ge)];
 
 pub(super) struct Pushdown {

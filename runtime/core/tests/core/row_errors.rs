@@ -111,7 +111,8 @@ async fn a_failure_that_is_no_rows_is_not_halved_into_thousands_of_calls() {
         "handler_failed",
         "fail alike",
     );
-    assert!(hook.calls() < 300, "{} calls", hook.calls());
+    // Slices fail side by side, so the count depends on their order. Halving down to each row would take 100,000.
+    assert!(hook.calls() < 1000, "{} calls", hook.calls());
     let all = table(&broken, with_errors().max_errors(MaxErrors::Percent(100.0)), batches(0..500, 500)).await;
     assert_eq!(all.unwrap()["error"].null_count(), 0);
 

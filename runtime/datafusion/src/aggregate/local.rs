@@ -12,8 +12,8 @@ use datafusion::arrow::compute::is_null;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::error::Result;
 
-use super::Site;
 use super::accumulator::{Groups, select};
+use super::site::Site;
 use crate::scope::{Scope, wait};
 
 pub(super) fn state_types(arguments: &[FieldRef]) -> Vec<DataType> {

@@ -3,15 +3,14 @@
 mod accumulator;
 mod local;
 mod remote;
+mod site;
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use anabranch_core::Call;
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
-use datafusion::common::{ScalarValue, internal_err, not_impl_err};
+use datafusion::common::{ScalarValue, not_impl_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::format_state_name;
@@ -24,39 +23,27 @@ use parking_lot::Mutex;
 use self::accumulator::{Adapter, Groups};
 use self::local::Local;
 use self::remote::Remote;
-use crate::arguments::Arguments;
+use self::site::Site;
 use crate::planning::Planner;
 
 #[derive(Debug)]
 pub(crate) struct Aggregate {
     planner: Arc<Planner>,
-    /// For each call that was planned, its result, and its value for no rows once that was asked for.
-    planned: Mutex<HashMap<SchemaRef, (FieldRef, Option<ScalarValue>)>>,
+    /// The calls without constants that were planned, by their input.
+    planned: Mutex<HashMap<SchemaRef, Arc<Planned>>>,
 }
 
-/// One aggregate of a query.
-#[derive(Clone)]
-struct Site {
-    planner: Arc<Planner>,
-    arguments: Arguments,
-    call: Call,
+#[derive(Debug)]
+struct Planned {
     input: SchemaRef,
-    /// Those of all arguments, constants too.
-    fields: Vec<FieldRef>,
     result: FieldRef,
+    /// A window asks for it again for each row.
+    of_no_rows: OnceLock<ScalarValue>,
 }
 
 impl Aggregate {
     pub(crate) fn new(planner: Planner) -> Self {
         Self { planner: Arc::new(planner), planned: Mutex::default() }
-    }
-
-    /// This must not wait, and so binds nothing: DataFusion makes accumulators under a lock that its other threads
-    /// block on, and none would be left to finish the bind.
-    fn site(&self, fields: &[FieldRef], values: &[Option<&ScalarValue>], result: FieldRef) -> Result<Site> {
-        let arguments = Arguments::readings(&self.planner.callee, fields, values)?.swap_remove(0);
-        let (call, input) = (arguments.call(&self.planner.callee)?, arguments.input_schema());
-        Ok(Site { planner: self.planner.clone(), arguments, call, input, fields: fields.to_vec(), result })
     }
 
     fn adapter(&self, args: &AccumulatorArgs) -> Result<Adapter> {
@@ -65,7 +52,16 @@ impl Aggregate {
             return not_impl_err!("`{}` takes no {clause}", self.name());
         }
         let values = Vec::from_iter(args.exprs.iter().map(|it| it.downcast_ref().map(Literal::value)));
-        Ok(Adapter::new(self.site(args.expr_fields, &values, args.return_field.clone())?.groups()))
+        Ok(Adapter::new(groups(Site::new(&self.planner, args.expr_fields, &values, &args.return_field)?)))
+    }
+
+    fn value_of_no_rows(&self, call: &Planned) -> Result<ScalarValue> {
+        if let Some(value) = call.of_no_rows.get() {
+            return Ok(value.clone());
+        }
+        let values = groups(Site::new(&self.planner, call.input.fields(), &[], &call.result)?).values(1)?;
+        let value = ScalarValue::try_from_array(&values, 0)?;
+        Ok(call.of_no_rows.get_or_init(|| value).clone())
     }
 
     fn has_constants(&self) -> bool {
@@ -73,16 +69,10 @@ impl Aggregate {
     }
 }
 
-impl Site {
-    fn groups(self) -> Box<dyn Groups> {
-        match self.planner.callee.runtime().cloned() {
-            Some(runtime) => Box::new(Local::new(runtime, self)),
-            None => Box::new(Remote::new(self)),
-        }
-    }
-
-    fn input(&self, values: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
-        self.arguments.input(&self.input, values, rows)
+fn groups(site: Site) -> Box<dyn Groups> {
+    match site.planner.callee.runtime().cloned() {
+        Some(runtime) => Box::new(Local::new(runtime, site)),
+        None => Box::new(Remote::new(site)),
     }
 }
 
@@ -107,7 +97,12 @@ impl AggregateUDFImpl for Aggregate {
     fn return_field(&self, fields: &[FieldRef]) -> Result<FieldRef> {
         let (arguments, result) = self.planner.plan(fields, &[])?;
         if !self.has_constants() {
-            self.planned.lock().entry(arguments.input_schema()).or_insert_with(|| (result.clone(), None));
+            let call = Planned {
+                input: arguments.input_schema(),
+                result: result.clone(),
+                of_no_rows: OnceLock::new(),
+            };
+            self.planned.lock().entry(call.input.clone()).or_insert(call.into());
         }
         Ok(result)
     }
@@ -141,26 +136,13 @@ impl AggregateUDFImpl for Aggregate {
     /// DataFusion fills this in for a correlated subquery or a window that has no rows. It need not be NULL, and
     /// the question names no call, so all that were planned with this type must agree.
     fn default_value(&self, data_type: &DataType) -> Result<ScalarValue> {
-        let has_type = |(_, (result, _)): &(_, &(FieldRef, _))| result.data_type() == data_type;
-        let calls =
-            Vec::from_iter(self.planned.lock().iter().filter(has_type).map(|(a, b)| (a.clone(), b.clone())));
-        let mut values = Vec::new();
-        for (input, (result, known)) in calls {
-            let ask = || {
-                ScalarValue::try_from_array(
-                    &self.site(input.fields(), &[], result.clone())?.groups().values(1)?,
-                    0,
-                )
-            };
-            let value = known.map_or_else(ask, Ok)?;
-            self.planned.lock().insert(input, (result, Some(value.clone())));
-            values.push(value);
-        }
+        let calls = Vec::from_iter(self.planned.lock().values().cloned());
+        let calls = calls.iter().filter(|call| call.result.data_type() == data_type);
+        let mut values = calls.map(|call| self.value_of_no_rows(call)).collect::<Result<Vec<_>>>()?;
         values.dedup();
-        match (values.pop(), values.is_empty() && !self.has_constants()) {
-            (Some(value), true) => Ok(value),
-            (None, true) => internal_err!("`{}` was never planned to give {data_type}", self.name()),
-            (_, false) => not_impl_err!(
+        match <[_; 1]>::try_from(values) {
+            Ok([value]) => Ok(value),
+            Err(_) => not_impl_err!(
                 "DataFusion asks what `{}` gives for no rows, which may depend on arguments that it does not show. \
                  Use GROUP BY and a join in place of this subquery or window",
                 self.name()

@@ -16,8 +16,8 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, Sc
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Site;
 use super::accumulator::{Groups, select};
+use super::site::Site;
 use crate::batches::batch;
 use crate::scope::wait;
 

@@ -1,16 +1,23 @@
 //! The `DataFrame` that a function reads.
 
+use std::future::ready;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::plan_err;
 use datafusion::error::Result;
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{self, LogicalPlan, Repartition};
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{ExecutionPlan, Partitioning};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 
-use crate::batches::nullable;
+use super::lateral::Unanswered;
+use crate::batches::{batch, nullable};
+use crate::error::InputError;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Frame {
@@ -22,7 +29,7 @@ pub(crate) struct Frame {
 
 /// A frame that is ready to run.
 #[derive(Clone, Debug)]
-pub(super) struct Input {
+pub(super) struct Partitions {
     pub(super) plan: Arc<dyn ExecutionPlan>,
     pub(super) frame: Frame,
 }
@@ -32,28 +39,27 @@ impl Frame {
         Self { columns: nullable(plan.schema().fields()), plan, arguments }
     }
 
-    pub(super) fn columns(&self) -> &SchemaRef {
-        &self.columns
-    }
-
-    pub(super) fn arguments(&self) -> Option<&[usize]> {
-        self.arguments.as_deref()
+    pub(super) fn is_lateral(&self) -> bool {
+        self.arguments.is_some()
     }
 
     /// What the function gets.
     pub(super) fn schema(&self) -> SchemaRef {
         let picked = |places: &[usize]| nullable(places.iter().map(|&at| &self.columns.fields()[at]));
-        self.arguments().map_or_else(|| self.columns.clone(), picked)
+        self.arguments.as_deref().map_or_else(|| self.columns.clone(), picked)
     }
 
     pub(super) fn kept_fields(&self) -> &[FieldRef] {
-        if self.arguments.is_some() { self.columns.fields() } else { &[] }
+        if self.is_lateral() { self.columns.fields() } else { &[] }
     }
 
     /// DataFusion drops a repartition that no operator of its own needs. Here it decides the substreams, so it stays.
-    pub(super) async fn plan(&self, session: &dyn Session) -> Result<Input> {
+    pub(super) async fn plan(&self, session: &dyn Session) -> Result<Partitions> {
         let LogicalPlan::Repartition(Repartition { input, partitioning_scheme }) = &self.plan else {
-            return Ok(Input { plan: session.create_physical_plan(&self.plan).await?, frame: self.clone() });
+            return Ok(Partitions {
+                plan: session.create_physical_plan(&self.plan).await?,
+                frame: self.clone(),
+            });
         };
         let partitioning = match partitioning_scheme {
             logical_expr::Partitioning::RoundRobinBatch(count) => Partitioning::RoundRobinBatch(*count),
@@ -68,6 +74,34 @@ impl Frame {
             }
         };
         let plan = RepartitionExec::try_new(session.create_physical_plan(input).await?, partitioning)?;
-        Ok(Input { plan: Arc::new(plan), frame: self.clone() })
+        Ok(Partitions { plan: Arc::new(plan), frame: self.clone() })
+    }
+}
+
+impl Partitions {
+    pub(super) fn count(&self) -> usize {
+        self.plan.output_partitioning().partition_count()
+    }
+
+    /// One of them, as the function gets it.
+    pub(super) fn feed(
+        &self,
+        partition: usize,
+        context: &Arc<TaskContext>,
+        failure: &InputError,
+        unanswered: &Unanswered,
+    ) -> Result<BoxStream<'static, anabranch_core::Result<RecordBatch>>> {
+        let (frame, failure, unanswered) = (self.frame.clone(), failure.clone(), unanswered.clone());
+        let prepare = move |given: Result<RecordBatch>| {
+            let (_, columns, rows) = given?.into_parts();
+            let whole = batch(&frame.columns, columns, rows)?;
+            let Some(arguments) = &frame.arguments else { return Ok(whole) };
+            let arguments = whole.project(arguments)?;
+            unanswered.push(whole);
+            Ok(arguments)
+        };
+        let batches =
+            self.plan.execute(partition, context.clone())?.try_filter(|it| ready(it.num_rows() > 0));
+        Ok(batches.map(prepare).map_err(move |error| failure.hold(error)).boxed())
     }
 }

@@ -4,6 +4,7 @@ mod exec;
 mod filters;
 mod input;
 mod lateral;
+mod run;
 
 use std::sync::Arc;
 
@@ -18,11 +19,11 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::OptionFuture;
 
-use self::exec::{CallExec, Work};
+use self::exec::CallExec;
 pub(crate) use self::input::Frame;
+use self::run::Work;
 use crate::arguments::Arguments;
 use crate::batches::nullable;
-use crate::error::external;
 use crate::scope::wait;
 use crate::source::Callee;
 
@@ -116,6 +117,6 @@ impl TableProvider for CallTable {
         }
         let input = OptionFuture::from(self.input.as_ref().map(|it| it.plan(session))).await.transpose()?;
         let work = Work { callee: self.callee.clone(), call, input, output, picked, schema, limit };
-        Ok(Arc::new(CallExec::new(work, session.config().target_partitions()).await.map_err(external)?))
+        Ok(Arc::new(CallExec::new(work, session.config().target_partitions()).await?))
     }
 }
