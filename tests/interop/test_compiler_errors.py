@@ -36,6 +36,7 @@ def closure(text, make="from_fn"):
 MISTAKES = {
     "a list of integers": (closure("|n: i64| vec![n]"), "Box<[i64]>"),
     "such a list in a Result": (closure("|n: &str| n.parse::<i64>().map(|n| vec![n])"), "Box<[i64]>"),
+    "a list of text": (closure("|text: String| vec![text]"), "a boxed slice"),
     "a length": (closure("|text: &str| text.len()"), "write `as i64`"),
     "a result that is not derived": (closure("|_: i64| Own"), "add `#[derive(RowValue)]`"),
     "a parameter that is not derived": (closure("|_: Own| true"), "add `#[derive(RowValue)]`"),

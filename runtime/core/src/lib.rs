@@ -114,6 +114,6 @@ pub use substream::Input;
 /// What the code of the derive macros calls. Not part of the public API.
 #[doc(hidden)]
 pub mod derive {
-    pub use crate::args::row_value::{NotInteger, Slot, field, read_field, structs};
+    pub use crate::args::row_value::{NotVec, Slot, field, read_field, structs};
     pub use crate::args::{Arg, Supplied, read};
 }

@@ -28,8 +28,12 @@ struct Argument {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Role {
     Column,
-    /// With its declared type.
-    Constant(Option<DataType>),
+    Constant {
+        declared: Option<DataType>,
+        /// A call has its columns apart from its constants. So where overloads differ in how the two interleave, only a
+        /// name keeps the runtime from binding another one, with the arguments swapped.
+        name: Option<String>,
+    },
     /// A last struct, which holds the named constants, since DataFusion passes none by name.
     Named,
 }
@@ -42,14 +46,20 @@ impl Arguments {
         values: &[Option<&ScalarValue>],
     ) -> Result<Vec<Self>> {
         let mut readings = Vec::<Self>::new();
-        for roles in callee.overloads().iter().filter_map(|overload| roles(overload, fields)) {
+        let all = Vec::from_iter(callee.overloads().iter().filter_map(|overload| roles(overload, fields)));
+        for roles in &all {
+            let is_mistakable = all.iter().any(|other| is_interleaved_otherwise(roles, other));
+            let roles = roles.iter().cloned().map(|role| match role {
+                Role::Constant { declared, .. } if !is_mistakable => Role::Constant { declared, name: None },
+                role => role,
+            });
             let argument = |(at, role): (usize, Role)| {
                 let value = values.get(at).and_then(|it| it.filter(|_| role != Role::Column).cloned());
                 let field = fields[at].as_ref().clone().with_name(format!("argument_{}", at + 1));
                 Argument { field: Arc::new(field.with_nullable(true)), role, value }
             };
-            let reading = Self(roles.into_iter().enumerate().map(argument).collect());
-            if readings.iter().all(|other| other.columns().ne(reading.columns())) {
+            let reading = Self(roles.enumerate().map(argument).collect());
+            if is_mistakable || readings.iter().all(|other| other.columns().ne(reading.columns())) {
                 readings.push(reading);
             }
         }
@@ -60,8 +70,17 @@ impl Arguments {
                 "{count} arguments do not fit {signatures}. Named ones go in a last struct, as {{name: value}}"
             );
         }
-        readings.sort_by_key(|reading| (reading.unknown().is_some(), reading.columns().count()));
+        readings.sort_by_key(|it| (it.has_unlikely_constant(), it.unknown().is_some(), it.columns().count()));
         Ok(readings)
+    }
+
+    fn has_unlikely_constant(&self) -> bool {
+        self.0.iter().any(|Argument { field, role, .. }| match role {
+            Role::Constant { declared: Some(declared), .. } => {
+                declared.is_numeric() != field.data_type().is_numeric()
+            }
+            _ => false,
+        })
     }
 
     /// Whether `fields` and `values` are those that it was read from, for all that a bind can tell.
@@ -92,7 +111,7 @@ impl Arguments {
     pub(crate) fn with_stand_ins(&self) -> Self {
         let mut arguments = self.clone();
         for Argument { field, role, value } in &mut arguments.0 {
-            if let (Role::Constant(declared), None) = (&role, &value) {
+            if let (Role::Constant { declared, .. }, None) = (&role, &value) {
                 let data_type = declared.as_ref().unwrap_or(field.data_type());
                 *value =
                     ScalarValue::new_one(data_type).or_else(|_| ScalarValue::new_default(data_type)).ok();
@@ -113,6 +132,9 @@ impl Arguments {
                         call = call.arg(field.name(), value(column.clone())?);
                     }
                 }
+                (Role::Constant { name: Some(name), .. }, constant) => {
+                    call = call.arg(name, value(constant.to_array()?)?)
+                }
                 (_, constant) => call = call.positional(value(constant.to_array()?)?),
             }
         }
@@ -122,6 +144,11 @@ impl Arguments {
     pub(crate) fn input_schema(&self) -> SchemaRef {
         Arc::new(Schema::new(Fields::from_iter(self.columns().map(|at| self.0[at].field.clone()))))
     }
+}
+
+fn is_interleaved_otherwise(roles: &[Role], other: &[Role]) -> bool {
+    let columns = |roles: &[Role]| Vec::from_iter((0..roles.len()).filter(|&at| roles[at] == Role::Column));
+    columns(roles).len() == columns(other).len() && columns(roles) != columns(other)
 }
 
 /// What each argument would be to this overload, if their number fits it.
@@ -141,8 +168,10 @@ fn roles(overload: &Overload, fields: &[FieldRef]) -> Option<Vec<Role>> {
     if count < least || (repeated.is_none() && count > positional.len()) {
         return None;
     }
-    let role =
-        |param: &Param| if param.is_column { Role::Column } else { Role::Constant(param.data_type.clone()) };
+    let role = |param: &Param| match param.is_column {
+        true => Role::Column,
+        false => Role::Constant { declared: param.data_type.clone(), name: Some(param.name.clone()) },
+    };
     let repeats = (count + 1).saturating_sub(positional.len());
     let times = |param: &Param| if param.is_varargs { repeats } else { 1 };
     let roles = positional.iter().flat_map(|param| vec![role(param); times(param)]).take(count);

@@ -1,13 +1,9 @@
 //! Calls as `DataFrame`s.
 
-use std::sync::Arc;
-
 use anabranch_core::{Call, Kind};
-use datafusion::common::{Column, TableReference, plan_err};
-use datafusion::datasource::provider_as_source;
+use datafusion::common::{Column, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::error::external;
@@ -27,8 +23,8 @@ pub async fn scan(session: &SessionContext, call: Call) -> Result<DataFrame> {
 
 /// Runs [registered](crate::register) functions over a `DataFrame`, with a substream for each of its partitions.
 ///
-/// A frame that ends in `sort` is one substream, in that order. One that ends in `repartition` has just those
-/// partitions.
+/// After `sort` a frame is one substream, in that order, and after `repartition` it has just those partitions.
+/// Projections and filters may follow either.
 pub trait Calls: private::Sealed {
     /// Gives the function all columns, and returns its rows. Those of finalize come last.
     fn call(self, call: Call) -> impl Future<Output = Result<DataFrame>> + Send;
@@ -58,8 +54,12 @@ impl Calls for DataFrame {
             );
         }
         let place = |name: &&str| {
-            plan.schema()
-                .index_of_column(&Column::from(plan.schema().qualified_field_with_unqualified_name(name)?))
+            let schema = plan.schema();
+            let column = match schema.has_column_with_unqualified_name(name) {
+                true => Column::from(schema.qualified_field_with_unqualified_name(name)?),
+                false => Column::from_qualified_name_ignore_case(*name),
+            };
+            schema.index_of_column(&column)
         };
         let places = arguments.iter().map(place).collect::<Result<_>>()?;
         frame(state, callee, call, Some(Frame::new(plan, Some(places)))).await
@@ -67,12 +67,8 @@ impl Calls for DataFrame {
 }
 
 async fn frame(state: SessionState, callee: Callee, call: Call, input: Option<Frame>) -> Result<DataFrame> {
-    let (name, call) = (TableReference::bare(callee.name()), callee.address(call));
-    let table = CallTable::describe(callee, call, input).await.map_err(external)?;
-    Ok(DataFrame::new(
-        state,
-        LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(table)), None)?.build()?,
-    ))
+    let table = CallTable::describe(callee.clone(), callee.address(call), input).await.map_err(external)?;
+    Ok(DataFrame::new(state, table.into_plan()?))
 }
 
 mod private {

@@ -33,9 +33,10 @@ mod planning;
 
 mod aggregate;
 mod scalar;
-mod table;
 
 mod guard;
+
+mod table;
 
 mod register;
 

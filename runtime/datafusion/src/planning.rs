@@ -52,7 +52,9 @@ impl Planner {
 
     /// Checks that a bind gives what the query was planned with.
     pub(crate) fn expect(&self, planned: &FieldRef, bound: &Schema) -> Result<()> {
+        // What was remembered is stale then, and the next query should be planned afresh.
         expect_columns(self.callee.name(), &[self.result(planned)], &[self.only_column(bound)?])
+            .inspect_err(|_| self.results.lock().clear())
     }
 
     fn describe(&self, arguments: &Arguments) -> Result<FieldRef> {

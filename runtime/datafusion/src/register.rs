@@ -27,8 +27,9 @@ struct Registered(HashMap<String, Callee>);
 
 /// Makes the functions of a runtime, or of a server's client, those of a session.
 ///
-/// A function that was registered here before is replaced. If the session has any other of the same name, nothing
-/// is registered, because its queries would quietly change: give the source a [prefix](Source::with_prefix).
+/// If the session has one of their names, nothing is registered, because its queries would quietly change. Give the
+/// source a [prefix](Source::with_prefix), or [leave the function out](Source::with_only). The first call makes the
+/// session forget its prepared statements.
 pub async fn register(session: &SessionContext, source: impl Into<Source>) -> Result<()> {
     let source = source.into();
     threaded_runtime()?;
@@ -36,18 +37,17 @@ pub async fn register(session: &SessionContext, source: impl Into<Source>) -> Re
     let state = session.state_ref();
     let mut state = state.write();
     let mut registered = state.config().get_extension::<Registered>().as_deref().cloned().unwrap_or_default();
-    let is_new = |callee: &&Callee| !registered.0.contains_key(callee.name());
-    if let Some(name) = callees.iter().filter(is_new).find(|it| is_taken(&state, it)).map(Callee::name) {
-        return plan_err!("the session has a function `{name}` already. Register with `Source::with_prefix`");
+    let is_taken = |callee: &&Callee| registered.0.contains_key(callee.name()) || is_taken(&state, callee);
+    let taken = Vec::from_iter(callees.iter().filter(is_taken).map(|callee| format!("`{}`", callee.name())));
+    if !taken.is_empty() {
+        let taken = taken.join(", ");
+        return plan_err!(
+            "the session has {taken} already. Use `Source::with_prefix` or `Source::with_only`"
+        );
     }
     for callee in callees {
         let name = callee.name().to_owned();
-        match registered.0.insert(name.clone(), callee.clone()).map(|earlier| earlier.kind()) {
-            Some(Kind::Scalar) => drop(state.deregister_udf(&name)?),
-            Some(Kind::Aggregate) => drop(state.deregister_udaf(&name)?),
-            Some(_) => drop(state.deregister_udtf(&name)?),
-            None => {}
-        }
+        registered.0.insert(name.clone(), callee.clone());
         match callee.kind() {
             Kind::Scalar => drop(state.register_udf(ScalarUDF::from(Scalar(Planner::new(callee))).into())?),
             Kind::Aggregate => {

@@ -8,17 +8,21 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use datafusion::common::{ScalarValue, internal_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature,
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
 };
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 
 use crate::arguments::Arguments;
 use crate::batches::batch;
 use crate::planning::Planner;
 use crate::scope::{Kept, Scope, wait};
 use crate::source::Callee;
+
+/// A connection carries 1,024 exchanges, and partitions that each held some while they waited for one more would
+/// wait for ever. So past this many, an exchange ends with its batch.
+static OPEN_EXCHANGES: Semaphore = Semaphore::const_new(512);
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Scalar(pub(crate) Planner);
@@ -44,6 +48,11 @@ impl ScalarUDFImpl for Scalar {
         Ok(self.0.plan(args.arg_fields, args.scalar_arguments)?.1)
     }
 
+    /// Folding would call the function while a query is planned or explained, where nothing can cancel it.
+    fn should_evaluate_const(&self, _: &[&ScalarValue]) -> bool {
+        false
+    }
+
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let ScalarFunctionArgs { args, arg_fields, number_rows: rows, return_field, .. } = args;
         if rows == 0 {
@@ -56,13 +65,12 @@ impl ScalarUDFImpl for Scalar {
             Some(bound) => bound,
             None => Box::new(self.bind(&arg_fields, &constants, &return_field)?),
         };
-        let columns = bound.arguments.columns().map(|at| args[at].to_array(rows)).collect::<Result<_>>()?;
-        let result = wait(bound.substream.answer(batch(&bound.input, columns, rows)?))?;
-        match scope {
+        let result = bound.answer(&args, rows)?;
+        match scope.filter(|_| bound.may_stay_open()) {
             Some(scope) => scope.keep(bound),
             None => wait(bound.end())?,
         }
-        Ok(result.into())
+        Ok(result)
     }
 }
 
@@ -81,7 +89,7 @@ impl Scalar {
         let (call, input) = (arguments.call(&callee)?, arguments.input_schema());
         let substream = wait(Substream::bind(&callee, call, &input))?;
         self.0.expect(planned, substream.schema())?;
-        Ok(Bound { callee, arguments, input, substream })
+        Ok(Bound { callee, arguments, input, substream, of_constants: None })
     }
 }
 
@@ -90,6 +98,33 @@ struct Bound {
     arguments: Arguments,
     input: SchemaRef,
     substream: Substream,
+    /// The last arguments that were all constants, and their result.
+    of_constants: Option<(Vec<ScalarValue>, ScalarValue)>,
+}
+
+impl Bound {
+    fn answer(&mut self, values: &[ColumnarValue], rows: usize) -> Result<ColumnarValue> {
+        let constants = values.iter().map(constant).collect::<Option<Vec<_>>>();
+        let Some(constants) = constants.filter(|_| self.callee.volatility() != Volatility::Volatile) else {
+            return self.ask(values, rows).map(ColumnarValue::Array);
+        };
+        let constants = Vec::from_iter(constants.into_iter().cloned());
+        let result = match self.of_constants.take().filter(|(earlier, _)| *earlier == constants) {
+            Some((_, result)) => result,
+            None => ScalarValue::try_from_array(&self.ask(values, 1)?, 0)?,
+        };
+        self.of_constants = Some((constants, result.clone()));
+        Ok(result.into())
+    }
+
+    fn ask(&mut self, values: &[ColumnarValue], rows: usize) -> Result<ArrayRef> {
+        let columns = self.arguments.columns().map(|at| values[at].to_array(rows)).collect::<Result<_>>()?;
+        wait(self.substream.answer(batch(&self.input, columns, rows)?))
+    }
+
+    fn may_stay_open(&self) -> bool {
+        !matches!(self.substream, Substream::Remote { place: None, .. })
+    }
 }
 
 impl Kept for Bound {
@@ -100,7 +135,7 @@ impl Kept for Bound {
 
 enum Substream {
     Local(Direct),
-    Remote { inputs: mpsc::Sender<Input>, output: ReplyStream },
+    Remote { inputs: mpsc::Sender<Input>, output: ReplyStream, place: Option<SemaphorePermit<'static>> },
 }
 
 impl Substream {
@@ -112,7 +147,8 @@ impl Substream {
         }
         let (inputs, mut mailbox) = mpsc::channel(1);
         let mailbox = stream::poll_fn(move |cx| mailbox.poll_recv(cx)).map(Ok).boxed();
-        Ok(Self::Remote { inputs, output: callee.caller().start(call, Some(input.clone()), mailbox).await? })
+        let output = callee.caller().start(call, Some(input.clone()), mailbox).await?;
+        Ok(Self::Remote { inputs, output, place: OPEN_EXCHANGES.try_acquire().ok() })
     }
 
     fn schema(&self) -> &SchemaRef {
@@ -128,7 +164,7 @@ impl Substream {
             Self::Local(direct) => {
                 return Ok(direct.step(Input::Batch(batch)).await?.ok_or_else(unanswered)?.column(0).clone());
             }
-            Self::Remote { inputs, output } => (inputs, output),
+            Self::Remote { inputs, output, .. } => (inputs, output),
         };
         // If the exchange has failed, its replies say why.
         let _ = inputs.send(Input::Batch(batch)).await;
@@ -145,7 +181,7 @@ impl Substream {
     async fn end(self) -> anabranch_core::Result<()> {
         match self {
             Self::Local(mut direct) => direct.step(Input::End).await.map(drop),
-            Self::Remote { inputs, output } => {
+            Self::Remote { inputs, output, .. } => {
                 let _ = inputs.send(Input::End).await;
                 drop(inputs);
                 output.replies.try_for_each(async |_| Ok(())).await

@@ -1,6 +1,7 @@
 //! What DataFusion's synchronous functions lack: a way to wait, to hear of a dropped stream, and to keep a bind.
 
 use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
@@ -23,6 +24,8 @@ use crate::error::external;
 static POLLS: Semaphore = Semaphore::const_new(256);
 static WAITS: Semaphore = Semaphore::const_new(MAX_WAITS);
 const MAX_WAITS: usize = 448;
+
+const NEEDS_THREADS: &str = "Anabranch's functions need tokio's multi-thread runtime and no `LocalSet`, because DataFusion calls them synchronously";
 
 tokio::task_local! {
     static SCOPE: Arc<Scope>;
@@ -47,7 +50,7 @@ impl Scope {
         (Arc::new(Self { reader: Reader { gone, fail }, kept: Mutex::default() }), failure)
     }
 
-    /// There is none while DataFusion folds a constant, or where it was planned without our rule.
+    /// There is none in a plan that was made without our rule, or on a task that an operator starts unseen.
     pub(crate) fn current() -> Option<Arc<Self>> {
         SCOPE.try_with(Arc::clone).ok()
     }
@@ -92,9 +95,7 @@ impl Scope {
 pub(crate) fn threaded_runtime() -> datafusion::error::Result<Handle> {
     match Handle::try_current() {
         Ok(handle) if handle.runtime_flavor() == RuntimeFlavor::MultiThread => Ok(handle),
-        _ => exec_err!(
-            "Anabranch's functions need tokio's multi-thread runtime, because DataFusion calls them synchronously"
-        ),
+        _ => exec_err!("{NEEDS_THREADS}"),
     }
 }
 
@@ -110,6 +111,16 @@ pub(crate) fn wait<T>(work: impl Future<Output = Result<T>>) -> datafusion::erro
         resources_datafusion_err!("{MAX_WAITS} threads wait for Anabranch's functions already")
     })?;
     let gone = Scope::reader().map(|reader| reader.gone).unwrap_or_default();
-    let outcome = block_in_place(|| runtime.block_on(gone.run_until_cancelled(work)));
+    let mut has_begun = false;
+    let block = || {
+        has_begun = true;
+        runtime.block_on(gone.run_until_cancelled(work))
+    };
+    // Inside a `LocalSet` tokio panics, and it has no way to ask beforehand.
+    let outcome = match catch_unwind(AssertUnwindSafe(|| block_in_place(block))) {
+        Ok(outcome) => outcome,
+        Err(panic) if has_begun => resume_unwind(panic),
+        Err(_) => return exec_err!("{NEEDS_THREADS}"),
+    };
     outcome.ok_or_else(|| exec_datafusion_err!("the query was dropped"))?.map_err(external)
 }

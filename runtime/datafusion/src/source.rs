@@ -20,6 +20,7 @@ pub struct Source {
     place: Place,
     prefix: String,
     principal: Option<String>,
+    is_wanted: Arc<dyn Fn(&str) -> bool + Send + Sync>,
     edit: Arc<dyn Fn(Call) -> Call + Send + Sync>,
 }
 
@@ -32,7 +33,13 @@ enum Place {
 
 impl Source {
     fn at(place: Place) -> Self {
-        Self { place, prefix: String::new(), principal: None, edit: Arc::new(|call| call) }
+        Self {
+            place,
+            prefix: String::new(),
+            principal: None,
+            is_wanted: Arc::new(|_| true),
+            edit: Arc::new(|call| call),
+        }
     }
 
     /// Puts this before the name of each function, in SQL and in the calls of a `DataFrame`.
@@ -40,7 +47,13 @@ impl Source {
         Self { prefix: prefix.into(), ..self }
     }
 
-    /// Names who calls a runtime, and registers only what they may call. A server goes by the client's token.
+    /// Registers only the functions whose name, without the prefix, passes a test.
+    pub fn with_only(self, is_wanted: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self { is_wanted: Arc::new(is_wanted), ..self }
+    }
+
+    /// Names who calls a runtime, and registers only what they may call. A server goes by the client's token, so
+    /// there this is refused.
     pub fn with_principal(self, principal: impl Into<String>) -> Self {
         Self { principal: Some(principal.into()), ..self }
     }
@@ -57,12 +70,18 @@ impl Source {
                 Vec::from_iter(functions.map(Overload::local))
             }
             #[cfg(feature = "flight")]
+            Place::Remote(_) if self.principal.is_some() => {
+                return Err(anabranch_core::Error::invalid(
+                    "a server goes by the client's token, and takes no principal",
+                ));
+            }
+            #[cfg(feature = "flight")]
             Place::Remote(client) => {
                 client.functions().await?.into_iter().filter_map(Overload::remote).collect()
             }
         };
         let mut by_name = BTreeMap::<_, Vec<_>>::new();
-        for overload in overloads {
+        for overload in overloads.into_iter().filter(|overload| (self.is_wanted)(&overload.name)) {
             by_name.entry(overload.name.clone()).or_default().push(overload);
         }
         let callee = |(name, overloads)| {

@@ -75,7 +75,7 @@ pub(crate) fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
             }
         }
 
-        impl #impl_generics #root::derive::NotInteger for #name #type_generics #where_clause {}
+        impl #impl_generics #root::derive::NotVec for #name #type_generics #where_clause {}
     })
 }
 

@@ -31,6 +31,19 @@ impl Value {
         }
     }
 
+    /// A time, a decimal, a list or a struct as a value. One that its Arrow type cannot hold exactly is refused.
+    ///
+    /// ```
+    /// # use anabranch_core as anabranch;
+    /// use anabranch::chrono::NaiveDate;
+    ///
+    /// let day = NaiveDate::from_ymd_opt(2026, 3, 29).unwrap();
+    /// assert_eq!(anabranch::Value::of(day).unwrap().to_string(), "2026-03-29");
+    /// ```
+    pub fn of<T: super::RowValue>(value: T) -> Result<Self> {
+        T::array([Some(value)]).map(Self)
+    }
+
     /// The value as an array of one row.
     pub fn array(&self) -> &ArrayRef {
         &self.0

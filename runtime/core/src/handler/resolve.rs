@@ -235,8 +235,20 @@ impl<'a> Candidate<'a> {
         let fit = match param.data_type() {
             None => param.admit_type(given, extension).map(|()| Fit::Any)?,
             Some(declared) => fit(declared).ok_or_else(|| {
+                let hint = match (declared, given) {
+                    (DataType::Timestamp(_, Some(_)), DataType::Timestamp(_, None)) => {
+                        ", which has no time zone"
+                    }
+                    (DataType::Timestamp(_, None), DataType::Timestamp(_, Some(_))) => {
+                        ", which has a time zone"
+                    }
+                    _ => "",
+                };
                 let given = type_name(given, extension);
-                Error::invalid(format!("argument `{}` must be {declared}, but is {given}", param.name()))
+                Error::invalid(format!(
+                    "argument `{}` must be {declared}, but is {given}{hint}",
+                    param.name()
+                ))
             })?,
         };
         self.cost += fit as usize;

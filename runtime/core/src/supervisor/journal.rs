@@ -12,9 +12,9 @@ const SMALL_STATE: usize = 16 << 10;
 const WORK_PER_SNAPSHOT: usize = 2;
 
 /// Groups that an engine has numbered are updated as fast as they are written down, and send no rows meanwhile. So
-/// they never count as small, and wait for this multiple, as far as the bytes of the calls that are kept allow.
+/// a small state of them waits for a few calls, and a larger one for a higher multiple, up to a bound on what is kept.
+const NUMBERED_CALLS_PER_SNAPSHOT: usize = 4;
 const NUMBERED_WORK_PER_SNAPSHOT: usize = 16;
-const LEAST_NUMBERED_WORK: usize = 512 << 10;
 const MOST_NUMBERED_WORK: usize = 16 << 20;
 
 /// When memory is tight, the calls that are kept may be only one in this many parts of the snapshot's size.
@@ -89,10 +89,13 @@ impl Journal {
             return self.is_small() || self.calls.len() >= REHEARSED_CALLS;
         }
         let bytes = self.snapshot_bytes();
+        if self.is_numbered && bytes <= SMALL_STATE {
+            return memory_is_tight || self.calls.len() >= NUMBERED_CALLS_PER_SNAPSHOT;
+        }
         let allowed = match (memory_is_tight, WORK_PER_SNAPSHOT * bytes) {
             (true, _) => bytes / TIGHT_PARTS,
             (_, usual) if self.is_numbered => {
-                (NUMBERED_WORK_PER_SNAPSHOT * bytes).clamp(LEAST_NUMBERED_WORK, MOST_NUMBERED_WORK).max(usual)
+                (NUMBERED_WORK_PER_SNAPSHOT * bytes).min(MOST_NUMBERED_WORK).max(usual)
             }
             (_, usual) => usual,
         };

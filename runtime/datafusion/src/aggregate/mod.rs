@@ -47,8 +47,12 @@ impl Aggregate {
     }
 
     fn adapter(&self, args: &AccumulatorArgs) -> Result<Adapter> {
-        if args.is_distinct || !args.order_bys.is_empty() {
-            let clause = if args.is_distinct { "DISTINCT here; put that in a subquery" } else { "ORDER BY" };
+        let clauses = [
+            (args.is_distinct, "DISTINCT here; put that in a subquery"),
+            (!args.order_bys.is_empty(), "ORDER BY"),
+            (args.ignore_nulls, "IGNORE NULLS"),
+        ];
+        if let Some((_, clause)) = clauses.iter().find(|(is_used, _)| *is_used) {
             return not_impl_err!("`{}` takes no {clause}", self.name());
         }
         let values = Vec::from_iter(args.exprs.iter().map(|it| it.downcast_ref().map(Literal::value)));
@@ -95,6 +99,12 @@ impl AggregateUDFImpl for Aggregate {
     }
 
     fn return_field(&self, fields: &[FieldRef]) -> Result<FieldRef> {
+        if fields.is_empty() {
+            return not_impl_err!(
+                "DataFusion runs no aggregate without an argument. Give `{}` one, or use a DataFrame's `call`",
+                self.name()
+            );
+        }
         let (arguments, result) = self.planner.plan(fields, &[])?;
         if !self.has_constants() {
             let call = Planned {

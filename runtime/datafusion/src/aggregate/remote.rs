@@ -22,6 +22,7 @@ use crate::batches::batch;
 use crate::scope::wait;
 
 const GROUP: &str = "group";
+const MESSAGE_BYTES: usize = 2 << 20;
 
 pub(super) fn state_type(arguments: &[FieldRef]) -> DataType {
     DataType::LargeList(row_field(arguments))
@@ -34,6 +35,15 @@ fn row_field(arguments: &[FieldRef]) -> FieldRef {
 fn row_fields(arguments: &[FieldRef]) -> Fields {
     let field = |(at, given): (usize, &FieldRef)| Field::new(at.to_string(), given.data_type().clone(), true);
     arguments.iter().enumerate().map(field).collect()
+}
+
+/// DataFusion may hand over all the rows of a partition as one state, which is more than a message may have.
+fn cut_for_sending(batch: &RecordBatch) -> Result<Vec<RecordBatch>> {
+    let bytes =
+        batch.columns().iter().map(|it| it.to_data().get_slice_memory_size()).sum::<Result<usize, _>>()?;
+    let (rows, messages) = (batch.num_rows(), bytes.div_ceil(MESSAGE_BYTES).max(1));
+    let each = rows.div_ceil(messages).max(1);
+    Ok((0..rows).step_by(each).map(|first| batch.slice(first, each.min(rows - first))).collect())
 }
 
 pub(super) struct Remote {
@@ -73,8 +83,9 @@ impl Remote {
     /// Runs the aggregate on the server. Its last column is the result.
     fn run(&self, call: Call, schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<RecordBatch> {
         let Site { planner, result, .. } = &self.site;
+        let messages = batches.iter().map(cut_for_sending).collect::<Result<Vec<_>>>()?.concat();
         let output = wait(async {
-            let mailbox = Input::from_batches(stream::iter(batches).map(Ok)).boxed();
+            let mailbox = Input::from_batches(stream::iter(messages).map(Ok)).boxed();
             let output = planner.callee.caller().start(call, Some(schema), mailbox).await?;
             let batches: Vec<_> = output.replies.map_ok(|reply| reply.batch).try_collect().await?;
             Ok(concat_batches(&output.schema, &batches)?)

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::plan_err;
+use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::logical_expr::{self, LogicalPlan, Repartition};
-use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
+use super::arranged;
 use super::lateral::Unanswered;
 use crate::batches::{batch, nullable};
 use crate::error::InputError;
@@ -49,32 +49,13 @@ impl Frame {
         self.arguments.as_deref().map_or_else(|| self.columns.clone(), picked)
     }
 
-    pub(super) fn kept_fields(&self) -> &[FieldRef] {
-        if self.is_lateral() { self.columns.fields() } else { &[] }
+    /// The columns that stay, each with the name of its table.
+    pub(super) fn kept(&self) -> impl Iterator<Item = (Option<&TableReference>, &FieldRef)> {
+        self.plan.schema().iter().filter(|_| self.is_lateral())
     }
 
-    /// DataFusion drops a repartition that no operator of its own needs. Here it decides the substreams, so it stays.
     pub(super) async fn plan(&self, session: &dyn Session) -> Result<Partitions> {
-        let LogicalPlan::Repartition(Repartition { input, partitioning_scheme }) = &self.plan else {
-            return Ok(Partitions {
-                plan: session.create_physical_plan(&self.plan).await?,
-                frame: self.clone(),
-            });
-        };
-        let partitioning = match partitioning_scheme {
-            logical_expr::Partitioning::RoundRobinBatch(count) => Partitioning::RoundRobinBatch(*count),
-            logical_expr::Partitioning::Hash(keys, count) => {
-                let keys = keys.iter().map(|key| session.create_physical_expr(key.clone(), input.schema()));
-                Partitioning::Hash(keys.collect::<Result<_>>()?, *count)
-            }
-            _ => {
-                return plan_err!(
-                    "a function's input can be repartitioned by hash or round robin, and no other way"
-                );
-            }
-        };
-        let plan = RepartitionExec::try_new(session.create_physical_plan(input).await?, partitioning)?;
-        Ok(Partitions { plan: Arc::new(plan), frame: self.clone() })
+        Ok(Partitions { plan: arranged::plan(session, &self.plan).await?, frame: self.clone() })
     }
 }
 

@@ -1,5 +1,6 @@
 //! A call as a table of DataFusion: a scan, or a function over the rows of a `DataFrame`.
 
+mod arranged;
 mod exec;
 mod filters;
 mod input;
@@ -7,15 +8,19 @@ mod lateral;
 mod run;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anabranch_core::front_end::request;
 use anabranch_core::{Call, Kind};
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{Field, SchemaRef};
+use datafusion::arrow::datatypes::{Field, FieldRef, SchemaRef};
 use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
-use datafusion::common::{plan_datafusion_err, plan_err};
+use datafusion::common::{Column, TableReference, plan_datafusion_err, plan_err};
+use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, Projection, TableProviderFilterPushDown, TableType,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::OptionFuture;
 
@@ -36,7 +41,7 @@ impl TableFunctionImpl for TableFunction {
         let (name, kind) = (self.0.name(), self.0.kind());
         if kind != Kind::Table {
             return plan_err!(
-                "`{name}` is a {kind} function, which SQL cannot give rows to. Use a DataFrame's `call`"
+                "`{name}` is a {kind} function, which SQL cannot give rows to. Use a DataFrame's `call` or `lateral`"
             );
         }
         let constant = |argument: &Expr| {
@@ -46,7 +51,8 @@ impl TableFunctionImpl for TableFunction {
         let values = args.exprs().iter().map(constant).collect::<Result<Vec<_>>>()?;
         let fields = Vec::from_iter(values.iter().map(|it| Arc::new(Field::new("", it.data_type(), true))));
         let readings = Arguments::readings(&self.0, &fields, &Vec::from_iter(values.iter().map(Some)))?;
-        Ok(Arc::new(wait(CallTable::describe(self.0.clone(), readings[0].call(&self.0)?, None))?))
+        let table = wait(CallTable::describe(self.0.clone(), readings[0].call(&self.0)?, None))?;
+        Ok(Arc::new(ViewTable::new(table.into_plan()?, None)))
     }
 }
 
@@ -69,9 +75,31 @@ impl CallTable {
     ) -> anabranch_core::Result<Self> {
         let described =
             callee.caller().output_schema(call.clone(), input.as_ref().map(Frame::schema)).await?;
-        let kept = input.as_ref().map_or(&[][..], Frame::kept_fields);
-        let schema = nullable(kept.iter().chain(described.fields()));
+        let kept = input.iter().flat_map(Frame::kept).map(|(_, field)| field);
+        // Beside an input's, names may repeat. `into_plan` gives them back, each under its table.
+        let own_name = |(at, field): (usize, &FieldRef)| match input.as_ref().is_some_and(Frame::is_lateral) {
+            true => Arc::new(field.as_ref().clone().with_name(format!("{}@{at}", field.name()))),
+            false => field.clone(),
+        };
+        let schema = nullable(&Vec::from_iter(kept.chain(described.fields()).enumerate().map(own_name)));
         Ok(Self { callee, call, input, output: nullable(described.fields()), schema })
+    }
+
+    pub(crate) fn into_plan(self) -> Result<LogicalPlan> {
+        // DataFusion takes two scans for one if they have the same name and columns, whatever their arguments were.
+        static SCANS: AtomicU64 = AtomicU64::new(0);
+        let unique =
+            TableReference::bare(format!("{}#{}", self.callee.name(), SCANS.fetch_add(1, Ordering::Relaxed)));
+        let function = TableReference::bare(self.callee.name());
+        let answers = self.output.fields().iter().map(|field| (Some(&function), field));
+        let columns = self.input.iter().flat_map(Frame::kept).chain(answers).zip(self.schema.fields());
+        let columns = Vec::from_iter(columns.map(|((table, shown), own)| {
+            Expr::from(Column::new(Some(unique.clone()), own.name()))
+                .alias_qualified(table.cloned(), shown.name())
+        }));
+        let scan = LogicalPlanBuilder::scan(unique, provider_as_source(Arc::new(self)), None)?.build()?;
+        let named = Projection::try_new(columns, Arc::new(scan));
+        Ok(LogicalPlan::Projection(named.map_err(|error| error.context("Rename the input's column first"))?))
     }
 
     /// A call's own columns or filter would have to be merged with the query's, so it gets no others.
@@ -111,9 +139,12 @@ impl TableProvider for CallTable {
         let (mut call, mut output) = (self.call.clone(), self.output.clone());
         if self.takes_pushdown() {
             call = filters::translate(&self.schema, conditions).into_iter().fold(call, Call::filter);
+            // A call over Flight cannot ask for no column, as `count(*)` does.
+            let asked = if picked.is_empty() && !output.fields().is_empty() { &[0][..] } else { &picked };
+            output = Arc::new(self.schema.project(asked)?);
             // By name, so that a source whose columns have moved is still read right.
-            call = call.columns(schema.fields().iter().map(|field| field.name()));
-            (output, picked) = (schema.clone(), (0..picked.len()).collect());
+            call = call.columns(output.fields().iter().map(|field| field.name()));
+            picked = (0..picked.len()).collect();
         }
         let input = OptionFuture::from(self.input.as_ref().map(|it| it.plan(session))).await.transpose()?;
         let work = Work { callee: self.callee.clone(), call, input, output, picked, schema, limit };

@@ -1,13 +1,15 @@
 //! Aggregates under each way that DataFusion has of running one.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
+use anabranch::{Function, Runtime};
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
-use crate::harness::{PLACES, Rig, assert_says, lines};
+use crate::harness::{PLACES, Place, Rig, assert_says, lines};
 
 /// Runs a query with ours for `SUM` and `COUNT`, and then with DataFusion's own.
 async fn assert_as_built_in(rig: &Rig, query: &str) {
@@ -95,6 +97,24 @@ async fn what_cannot_be_honoured_is_refused() {
         assert_says(rig.error("SELECT total(n) OVER (ORDER BY id ROWS 2 PRECEDING) FROM t").await, "sliding");
         let correlated = "SELECT (SELECT count_above(n, 1) FROM t WHERE k = r.value) FROM range(9) r";
         assert_says(rig.error(correlated).await, "for no rows");
+        assert_says(rig.error("SELECT tally(s) IGNORE NULLS OVER () FROM t").await, "IGNORE NULLS");
+        assert_says(rig.error("SELECT tally() FROM t").await, "without an argument");
         assert_says(rig.error("SELECT total(s) FROM t").await, "`n`");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn panics_that_keep_coming_do_not_catch_up_with_a_replay() {
+    let rig = Rig::new(Place::Local, 1).await;
+    rig.probe.panics_left.store(usize::MAX, SeqCst);
+    assert_eq!(rig.rows("SELECT total(value) FROM range(20000)").await, ["199990000"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_gets_more_rows_than_one_message_holds() {
+    let large = Function::from_fn("large", ["n"], |_: i64| "x".repeat(1 << 20));
+    let rig = Rig::new(Place::Remote, 2).await;
+    let runtime = Runtime::builder().function(large).build().unwrap();
+    anabranch_datafusion::register(&rig.session, &runtime).await.unwrap();
+    assert_eq!(rig.rows("SELECT tally(large(id)) FROM t WHERE id % 15 = 0").await, ["80"]);
 }

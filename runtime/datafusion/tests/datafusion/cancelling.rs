@@ -51,7 +51,12 @@ async fn dropping_a_stream_cancels_its_calls() {
     for place in PLACES {
         for partitions in [1, 4] {
             let rig = Rig::with(place, partitions, functions()).await;
-            for query in ["SELECT never(id) FROM t", "SELECT k, total(never(id)) FROM t GROUP BY k"] {
+            for query in [
+                "SELECT never(1)",
+                "SELECT never(id) FROM t",
+                "SELECT k, total(never(id)) FROM t GROUP BY k",
+                "SELECT sum(n) OVER (PARTITION BY never(id)) FROM t",
+            ] {
                 assert_ends_when_dropped(&rig, rig.frame(query).await).await;
             }
             let frame = rig.frame("SELECT id FROM t").await.call(Call::new("never")).await.unwrap();

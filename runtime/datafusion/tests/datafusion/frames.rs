@@ -87,3 +87,29 @@ async fn mistakes_are_named() {
     assert_says(frame.clone().lateral(Call::new("count_to"), &["m"]).await.unwrap_err(), "No field named m");
     assert_says(frame.lateral(Call::new("count_to"), &["s"]).await.unwrap_err(), "`n`");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lateral_call_keeps_the_names_of_tables() {
+    let rig = Rig::new(PLACES[0], 4).await;
+    let joined = rig.frame("SELECT a.n, b.n FROM t a JOIN t b ON a.id = b.id + 1").await;
+    let frame = joined.lateral(Call::new("or_zero"), &["b.n"]).await.unwrap();
+    let frame = frame.lateral(Call::new("later"), &["result"]).await.unwrap();
+    assert_says(frame.clone().lateral(Call::new("later"), &["a.n"]).await.unwrap_err(), "Rename");
+    let frame = frame.select([col("a.n"), col("or_zero.result"), col("later.result")]).unwrap();
+    let plain = "SELECT a, b, b + 1 FROM (SELECT a.n a, CASE WHEN b.n IS NULL THEN 0 ELSE b.n END b FROM t a JOIN t b ON a.id = b.id + 1)";
+    assert_eq!(rows(frame).await.unwrap(), rig.rows(plain).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_order_and_a_partitioning_outlast_projections_and_filters() {
+    let rig = Rig::new(PLACES[0], 4).await;
+    let plain = "SELECT id * 2, sum(id * 2) OVER (ORDER BY id DESC) FROM t WHERE k > 0";
+    let sorted = rig.frame("SELECT * FROM t ORDER BY id DESC").await;
+    let one = sorted.clone().repartition(Partitioning::Hash(vec![col("k")], 1)).unwrap();
+    for frame in [sorted.clone(), sorted.limit(0, Some(5000)).unwrap(), one] {
+        let frame =
+            frame.filter(col("k").gt(lit(0))).unwrap().select([(col("id") * lit(2)).alias("id")]).unwrap();
+        let frame = frame.call(Call::new("running")).await.unwrap();
+        assert_eq!(rows(frame).await.unwrap(), rig.rows(plain).await);
+    }
+}

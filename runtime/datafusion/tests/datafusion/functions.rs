@@ -210,9 +210,11 @@ fn counts(states: &[Option<&i64>]) -> ArrayRef {
 struct StoredArgs {
     #[arg(default = 24, ge = 1)]
     pieces: usize,
+    #[arg(default = ROWS)]
+    rows: usize,
 }
 
-/// The rows of `t`.
+/// The first rows of `t`.
 struct Stored(Arc<Probe>);
 
 impl TableFunction for Stored {
@@ -224,8 +226,8 @@ impl TableFunction for Stored {
     }
 
     async fn plan(&self, cx: &Context<StoredArgs>) -> Result<Vec<Range<usize>>> {
-        let pieces = cx.args().pieces;
-        Ok((0..pieces).map(|piece| piece * ROWS / pieces..(piece + 1) * ROWS / pieces).collect())
+        let StoredArgs { pieces, rows } = *cx.args();
+        Ok((0..pieces).map(|piece| piece * rows / pieces..(piece + 1) * rows / pieces).collect())
     }
 
     async fn next(&self, cx: &Context<StoredArgs>, piece: &mut Range<usize>) -> Result<Option<Output>> {

@@ -7,6 +7,7 @@ mod frames;
 mod functions;
 mod harness;
 mod python;
+mod registering;
 mod scalars;
 mod scans;
 mod seeded;

@@ -1,17 +1,17 @@
-//! Scalars in SQL, and how a source is registered.
+//! Scalars in SQL.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use anabranch::arrow::array::{ArrayRef, RecordBatch};
+use anabranch::arrow::datatypes::Int64Type;
 use anabranch::chrono::{DateTime, Utc};
-use anabranch::{Decimal, Function, MaxErrors, OnError, RowValue, Runtime, Stability};
-use anabranch_datafusion::{Source, register};
+use anabranch::{Args, Column, Context, Decimal, Function, RowValue, ScalarFunction, Stability};
 use datafusion::datasource::MemTable;
-use datafusion::prelude::SessionContext;
 
 use crate::data::{BATCH_ROWS, ROWS, TABLE};
-use crate::harness::{PLACES, Place, Rig, assert_says, reason, rows, session};
+use crate::harness::{PATIENCE, PLACES, Place, Rig, assert_says, reason};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_scalar_binds_once_for_each_partition() {
@@ -36,6 +36,8 @@ async fn a_scalar_works_wherever_an_expression_does() {
         "SELECT a.id, b.id FROM t a JOIN t b ON F(a.n) = b.id",
         "SELECT a.id, value FROM t a JOIN range(4) ON F(a.k) < value + a.id % 2",
         "SELECT sum(F(n)) OVER (PARTITION BY F(k) ORDER BY id) FROM t",
+        "SELECT id, count(*) OVER (PARTITION BY F(k), b) FROM t",
+        "SELECT id FROM t WHERE k = F(2)",
         "SELECT F(n) FROM t UNION ALL SELECT F(k) FROM t",
         "SELECT id FROM t WHERE n > (SELECT max(F(k)) FROM t)",
         "WITH RECURSIVE r AS (SELECT 1 n UNION ALL SELECT F(n) FROM r WHERE n < 9) SELECT * FROM r",
@@ -83,6 +85,7 @@ async fn types_cross_as_they_are() {
         let sold = &format!("SELECT sale({at}, d) FROM t WHERE d = 1");
         assert_eq!(rig.rows(sold).await[0], "{at: 2026-01-01T00:00:00Z, price: 1.00}");
         assert_says(rig.error("SELECT sale(zoned, d) FROM t").await, "`at`");
+        assert_says(rig.error("SELECT sale(naive, d) FROM t").await, "which has no time zone");
         let batches = rig.frame("SELECT json(id) FROM t").await.collect().await.unwrap();
         assert_eq!(batches[0].schema().field(0).extension_type_name(), Some("arrow.json"));
         let dictionary = "arrow_cast(s, 'Dictionary(Int32, Utf8)')";
@@ -123,49 +126,72 @@ async fn mistakes_are_named() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_source_adds_options_to_its_calls() {
+async fn constants_are_answered_once_in_a_partition_and_never_while_planning() {
     for place in PLACES {
         let rig = Rig::new(place, 4).await;
-        let with = async |prefix, on_error, most| {
-            let source = rig.source.clone().with_prefix(prefix);
-            let source = source.with_calls(move |call| call.on_error(on_error).max_errors(most));
-            register(&rig.session, source).await.unwrap();
-        };
-        with("try_", OnError::Null, MaxErrors::Percent(50.0)).await;
-        rig.assert_same("SELECT try_share(k) FROM t", "SELECT 1000 / nullif(k, 0) FROM t").await;
-        with("try_", OnError::Null, MaxErrors::Percent(1.0)).await;
-        assert_eq!(reason(&rig.error("SELECT try_share(k) FROM t WHERE id < 90").await), "too_many_errors");
-        with("try_", OnError::Column, MaxErrors::Percent(50.0)).await;
-        assert_says(rig.error("SELECT try_share(k) FROM t").await, "`lateral`");
+        rig.rows("EXPLAIN SELECT scale(3, 2)").await;
+        assert_eq!(rig.probe.calls.load(SeqCst), 0);
+        rig.assert_same("SELECT id + scale(3, 2) FROM t", "SELECT id + 6 FROM t").await;
+        assert_eq!(rig.probe.calls.load(SeqCst), 4);
+        rig.assert_same("SELECT scale(n, later(1)) FROM t", "SELECT n * 2 FROM t").await;
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_principal_gets_only_its_functions() {
-    let functions = ["ours", "theirs"].map(|name| Function::from_fn(name, ["n"], |n: i64| n));
-    let runtime =
-        Runtime::builder().functions(functions).permit(|who, it| who == "ann" && it.name() == "ours");
-    let session = session(1);
-    register(&session, Source::from(&runtime.build().unwrap()).with_principal("ann")).await.unwrap();
-    assert_eq!(rows(session.sql("SELECT ours(1)").await.unwrap()).await.unwrap(), ["1"]);
-    assert_says(session.sql("SELECT theirs(1)").await.unwrap_err(), "Invalid function 'theirs'");
+async fn more_calls_may_be_open_than_a_connection_has_streams() {
+    let rig = Rig::new(Place::Remote, 12).await;
+    let query = |call: fn(i32) -> String| {
+        format!(
+            "SELECT {} FROM t",
+            Vec::from_iter((0..100).map(|by| format!("sum({})", call(by)))).join(", ")
+        )
+    };
+    let (ours, plain) = (query(|by| format!("scale(n, {by})")), query(|by| format!("n * {by}")));
+    tokio::time::timeout(PATIENCE, rig.assert_same(&ours, &plain)).await.unwrap();
+}
+
+#[derive(Args)]
+struct LabelFirst {
+    label: String,
+    n: Column<i64>,
+}
+
+#[derive(Args)]
+struct ColumnFirst {
+    n: Column<i64>,
+    by: i64,
+}
+
+struct MinusLength;
+
+impl ScalarFunction for MinusLength {
+    type Args = LabelFirst;
+    type Returns = i64;
+
+    async fn call(&self, cx: &Context<LabelFirst>, input: RecordBatch) -> anabranch::Result<ArrayRef> {
+        Ok(Arc::new(cx.args().n.of(&input).unary::<_, Int64Type>(|n| n - cx.args().label.len() as i64)))
+    }
+}
+
+struct Minus;
+
+impl ScalarFunction for Minus {
+    type Args = ColumnFirst;
+    type Returns = i64;
+
+    async fn call(&self, cx: &Context<ColumnFirst>, input: RecordBatch) -> anabranch::Result<ArrayRef> {
+        Ok(Arc::new(cx.args().n.of(&input).unary::<_, Int64Type>(|n| n - cx.args().by)))
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn registering_takes_nothing_from_the_session() {
-    let rig = Rig::new(Place::Local, 1).await;
-    let id = rig.session.session_id();
-    let functions = ["fresh", "sum"].map(|name| Function::from_fn(name, ["n"], |n: i64| n));
-    let runtime = Runtime::builder().functions(functions).build().unwrap();
-    assert_says(register(&rig.session, &runtime).await.unwrap_err(), "has a function `sum` already");
-    assert!(rig.session.sql("SELECT fresh(1)").await.is_err());
-    register(&rig.session, Source::from(&runtime).with_prefix("my_")).await.unwrap();
-    assert_eq!(rig.rows("SELECT my_sum(sum(id)), total(id) FROM t WHERE id < 4").await, ["6|6"]);
-    assert_eq!(rig.session.state().session_id(), id);
-}
-
-#[tokio::test(flavor = "current_thread")]
-async fn one_thread_is_refused_rather_than_hung() {
-    let runtime = Runtime::builder().build().unwrap();
-    assert_says(register(&SessionContext::new(), &runtime).await.unwrap_err(), "multi-thread");
+async fn overloads_never_swap_a_constant_and_a_column() {
+    for place in PLACES {
+        let rig =
+            Rig::with(place, 1, vec![Function::scalar("less", MinusLength), Function::scalar("less", Minus)])
+                .await;
+        let ours = "SELECT less(10, 3), less(id, 3), less('ab', id), less('ab', 10) FROM t";
+        rig.assert_same(ours, "SELECT 7, id - 3, id - 2, 8 FROM t").await;
+        assert_says(rig.error("SELECT less(3, id) FROM t").await, "must be a constant");
+    }
 }

@@ -116,3 +116,30 @@ async fn columns_that_change_after_planning_are_an_error() {
         assert_eq!(reason(&error), "schema_changed");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_may_need_no_column() {
+    for place in PLACES {
+        let rig = Rig::new(place, 4).await;
+        for query in [
+            "SELECT count(*) FROM stored()",
+            "SELECT value FROM range(2) WHERE EXISTS (SELECT 1 FROM stored())",
+        ] {
+            rig.assert_same(query, &query.replace("stored()", "t")).await;
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_calls_of_a_function_are_two_tables() {
+    let rig = Rig::new(PLACES[0], 4).await;
+    let [few, more] = [3, 5].map(|rows| format!("stored({{rows: {rows}}})"));
+    assert_eq!(
+        rig.rows(&format!("SELECT (SELECT max(id) FROM {few}) a, (SELECT max(id) FROM {more}) b")).await,
+        ["2|4"]
+    );
+    for (join, expected) in [("AND", "3"), ("OR", "5")] {
+        let both = format!("id IN (SELECT id FROM {more}) {join} id IN (SELECT id FROM {few})");
+        assert_eq!(rig.rows(&format!("SELECT count(*) FROM t WHERE {both}")).await, [expected]);
+    }
+}

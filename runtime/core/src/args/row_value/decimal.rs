@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Decimal128Type, DecimalType};
 use serde::{Deserialize, Serialize};
 
 use super::plain::numbers;
-use super::{NotInteger, RowValue, type_of};
+use super::{NotVec, RowValue, type_of};
 use crate::args::convert::decimal::parsed;
 use crate::{ColumnType, Error, Result};
 
@@ -67,7 +67,7 @@ impl<const P: u8, const S: u8> RowValue for Decimal<P, S> {
     }
 }
 
-impl<const P: u8, const S: u8> NotInteger for Decimal<P, S> {}
+impl<const P: u8, const S: u8> NotVec for Decimal<P, S> {}
 
 /// Text that would have to be rounded is refused.
 impl<const P: u8, const S: u8> FromStr for Decimal<P, S> {

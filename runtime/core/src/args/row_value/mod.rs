@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 
 pub use self::decimal::Decimal;
-pub use self::nested::{NotInteger, Slot, field, read_field, structs};
+pub use self::nested::{NotVec, Slot, field, read_field, structs};
 pub use self::time::Nanos;
 use super::ColumnType;
 use crate::Result;

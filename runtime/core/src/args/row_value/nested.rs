@@ -52,11 +52,11 @@ impl<T: RowValue> Slot for Option<T> {
     }
 }
 
-/// Every [`RowValue`] but the integers and `Vec`. A closure returns no `Vec` of integers but `Vec<u8>`, so that the
-/// compiler takes `vec![0; n]` for bytes.
-pub trait NotInteger: RowValue {}
+/// Every [`RowValue`] that a closure returns as it is, but for the integers. A closure returns no `Vec` but `Vec<u8>`,
+/// because programs rely on the compiler to infer that for `vec![0; n]` or a `Vec<_>`.
+pub trait NotVec: RowValue {}
 
-impl<T: Slot> NotInteger for Box<[T]> {}
+impl<T: Slot> NotVec for Box<[T]> {}
 
 fn read_slot<T: Slot>(array: &ArrayRef, row: usize, what: impl FnOnce() -> String) -> Result<T> {
     let refusal = || Error::invalid(format!("{} is NULL, and its type is no `Option`", what()));

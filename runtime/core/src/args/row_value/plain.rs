@@ -10,7 +10,7 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int32Type, Int64Type, UInt32Type, UInt64Type,
 };
 
-use super::{NotInteger, RowValue, type_of};
+use super::{NotVec, RowValue, type_of};
 use crate::{ColumnType, Result};
 
 /// A column of `T`, each of which `native` turns into a number or refuses.
@@ -57,11 +57,11 @@ plain! {
     Vec<u8>: BinaryArray, |values| Ok(Arc::new(BinaryArray::from_iter(values)));
 }
 
-impl NotInteger for bool {}
-impl NotInteger for f32 {}
-impl NotInteger for f64 {}
-impl NotInteger for String {}
-impl<const N: usize> NotInteger for [u8; N] {}
+impl NotVec for bool {}
+impl NotVec for f32 {}
+impl NotVec for f64 {}
+impl NotVec for String {}
+impl<const N: usize> NotVec for [u8; N] {}
 
 impl<const N: usize> ColumnType for [u8; N] {
     type Array = FixedSizeBinaryArray;

@@ -12,7 +12,7 @@ use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta,
 use serde::{Deserialize, Serialize};
 
 use super::plain::numbers;
-use super::{NotInteger, RowValue, type_of};
+use super::{NotVec, RowValue, type_of};
 use crate::{ColumnType, Error, Result};
 
 const SECOND: i128 = 1_000_000_000;
@@ -120,7 +120,7 @@ macro_rules! time {
             }
         }
 
-        impl NotInteger for $native {}
+        impl NotVec for $native {}
     };
 }
 

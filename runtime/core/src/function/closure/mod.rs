@@ -21,8 +21,8 @@ impl Function {
     /// Declares a scalar from a closure that takes one row. `params` names its parameters.
     ///
     /// It takes up to six of `&str`, `&[u8]` and any [`RowValue`], and returns a `RowValue`. A NULL gives NULL without
-    /// a call, unless the parameter is an `Option`. A returned `None` is NULL, and a returned `Err` fails its row. A list of
-    /// integers is returned as a `Box<[T]>`, because a `Vec` of them is taken for bytes.
+    /// a call, unless the parameter is an `Option`. A returned `None` is NULL, and a returned `Err` fails its row. A list
+    /// is returned as a `Box<[T]>`, because a returned `Vec` is always bytes.
     ///
     /// ```
     /// # use anabranch_core as anabranch;
@@ -67,30 +67,55 @@ pub trait RowFn<M, const N: usize>: Send + Sync + 'static {
     fn apply(&self, cx: &Context<()>, input: &RecordBatch) -> Result<ArrayRef>;
 }
 
-impl<F, P: Cells<N>, R: Outcome, const N: usize> RowFn<fn(P) -> R, N> for F
-where
-    F: Callable<P, N, Out = R> + Send + Sync + 'static,
-    for<'f, 'a> &'f F: Callable<P::Row<'a>, N, Out = R>,
-{
-    type Returns = R::Plain;
+/// A program may have spelled out `M`, so it stays the type of the closure as a function.
+macro_rules! row_fn {
+    ($count:literal: $($cell:ident)*) => {
+        impl<F, R: Outcome, $($cell),*> RowFn<fn($($cell),*) -> R, $count> for F
+        where
+            ($($cell,)*): Cells<$count>,
+            F: Callable<($($cell,)*), $count, Out = R> + Send + Sync + 'static,
+            for<'f, 'a> &'f F: Callable<<($($cell,)*) as Cells<$count>>::Row<'a>, $count, Out = R>,
+        {
+            type Returns = R::Plain;
 
-    const TAKES_NULLS: bool = P::TAKES_NULLS;
+            const TAKES_NULLS: bool = <($($cell,)*)>::TAKES_NULLS;
 
-    fn params(names: [&str; N]) -> Vec<Param> {
-        P::params(names)
-    }
-
-    fn apply(&self, cx: &Context<()>, input: &RecordBatch) -> Result<ArrayRef> {
-        let (read, mut failure) = (P::reader(input), None);
-        let answer = |row| read(row)?.map(|cells| <&F>::call_with(self, cells)).into_plain();
-        let values = R::Plain::array((0..input.num_rows()).map(|row| {
-            if failure.is_some() {
-                return None;
+            fn params(names: [&str; $count]) -> Vec<Param> {
+                <($($cell,)*)>::params(names)
             }
-            answer(row).map_err(|error| failure = cx.fail_row(row, error).err()).ok()?
-        }));
-        failure.map_or(values, Err)
-    }
+
+            fn apply(&self, cx: &Context<()>, input: &RecordBatch) -> Result<ArrayRef> {
+                let read = <($($cell,)*)>::reader(input);
+                each_row::<R>(cx, input, |row| Ok(read(row)?.map(|cells| <&F>::call_with(self, cells))))
+            }
+        }
+    };
+}
+
+row_fn!(0:);
+row_fn!(1: A);
+row_fn!(2: A B);
+row_fn!(3: A B C);
+row_fn!(4: A B C D);
+row_fn!(5: A B C D E);
+row_fn!(6: A B C D E G);
+
+fn each_row<R: Outcome>(
+    cx: &Context<()>,
+    input: &RecordBatch,
+    call: impl Fn(usize) -> Result<Option<R>>,
+) -> Result<ArrayRef> {
+    let mut failure = None;
+    let values = R::Plain::array((0..input.num_rows()).map(|row| {
+        if failure.is_some() {
+            return None;
+        }
+        call(row)
+            .and_then(Outcome::into_plain)
+            .map_err(|error| failure = cx.fail_row(row, error).err())
+            .ok()?
+    }));
+    failure.map_or(values, Err)
 }
 
 struct Closure<F, M, const N: usize>(F, PhantomData<fn() -> M>);

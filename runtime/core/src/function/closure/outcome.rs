@@ -1,6 +1,6 @@
 //! What a closure gives for a row.
 
-use crate::args::row_value::{NotInteger, Slot};
+use crate::args::row_value::NotVec;
 use crate::{Error, Result, RowValue};
 
 pub(super) type BoxedError = Box<dyn std::error::Error + Send + Sync>;
@@ -9,7 +9,7 @@ pub(super) type BoxedError = Box<dyn std::error::Error + Send + Sync>;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be the result of a closure",
     note = "return a `RowValue`, such as `i64` or `String`, perhaps in an `Option` or a `Result`; for a `usize`, write `as i64`",
-    note = "add `#[derive(RowValue)]` to a struct of your own; return a list of integers as `Box<[i64]>`",
+    note = "add `#[derive(RowValue)]` to a struct of your own; return a list as a boxed slice, such as `Box<[i64]>`, with `.into()` or `.collect::<Box<_>>()`",
     note = "for an async closure write `Function::from_async_fn`, and for one that gives many rows `Function::from_iter_fn`"
 )]
 pub trait Outcome {
@@ -32,8 +32,7 @@ macro_rules! as_it_is {
     )*};
 }
 
-as_it_is!(i32, i64, u32, u64, T where NotInteger);
-as_it_is!(Vec<u8>, Vec<T> where NotInteger, Vec<Option<T>> where RowValue, Vec<Vec<T>> where Slot, Vec<Vec<u8>>);
+as_it_is!(i32, i64, u32, u64, Vec<u8>, T where NotVec);
 
 impl Outcome for &str {
     type Plain = String;

@@ -22,7 +22,7 @@ async fn it_borrows_its_row_and_its_captures_across_an_await() {
     let greet =
         Function::from_async_fn("f", ["name", "times"], async move |name: &str, times: Option<i64>| {
             tokio::task::yield_now().await;
-            vec![format!("{greeting} {name}"); times.unwrap_or(1) as usize]
+            vec![format!("{greeting} {name}"); times.unwrap_or(1) as usize].into_boxed_slice()
         });
     assert!(greet.metadata().handles_nulls);
     let names = Arc::new(StringArray::from(vec![Some("ada"), None, Some("bo")]));

@@ -113,7 +113,10 @@ async fn a_field_has_it_in_a_struct_and_as_a_column() {
 async fn it_is_refused_on_the_wrong_type_or_kind() {
     let register = |function| Runtime::builder().function(function).build();
     assert_refused(register(json().with_extension_type("arrow.uuid", "")), "arrow.uuid is on the wrong type");
-    assert_refused(register(Function::from_fn("f", [], || vec![Row { id: 1_i64 }])), "is on the wrong type");
+    assert_refused(
+        register(Function::from_fn("f", [], || Box::<[_]>::from([Row { id: 1_i64 }]))),
+        "is on the wrong type",
+    );
     assert_refused(
         register(partials(&Hook::none()).with_extension_type("acme.id", "")),
         "only a scalar or an",

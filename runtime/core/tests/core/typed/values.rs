@@ -6,7 +6,7 @@ use anabranch_core::arrow::array::*;
 use anabranch_core::arrow::datatypes::{DataType, Int64Type};
 use anabranch_core::chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
 use anabranch_core::testing::Check;
-use anabranch_core::{Call, Decimal, Function, Nanos, OnError, RowValue};
+use anabranch_core::{Call, Decimal, Function, Nanos, OnError, RowFn, RowValue};
 
 use super::{apply, array, assert_refused, call_on, field_of, table, through};
 use crate::support::runtime;
@@ -95,7 +95,7 @@ fn points(x: [Option<i64>; 2], is_valid: [bool; 2]) -> StructArray {
 async fn lists_and_structs_cross_unchanged() {
     assert_crosses!(Box<[i64]>, lists([Some(vec![Some(1), Some(2)]), None]), "[1, 2]");
     assert_crosses!(Box<[i64]>, lists([Some(vec![]), None]), "[]");
-    assert_crosses!(Vec<Option<i64>>, lists([Some(vec![None, Some(2)]), None]), "[None, Some(2)]");
+    assert_crosses!(Box<[Option<i64>]>, lists([Some(vec![None, Some(2)]), None]), "[None, Some(2)]");
     assert_crosses!(Point, points([Some(7), None], [true, false]), "Point { x: 7, label: None }");
 }
 
@@ -163,7 +163,8 @@ async fn a_result_that_its_column_cannot_hold_is_refused() {
     assert_refused(Nanos::array([Some(Nanos(NaiveDateTime::MIN))]), "out of its column's range");
     assert_refused(NaiveTime::array([NaiveTime::from_hms_milli_opt(23, 59, 59, 1000)]), "leap second");
 
-    let times_ten = || Function::from_fn("f", ["price"], |price: Decimal<3, 2>| vec![price * 10]);
+    let times_ten =
+        || Function::from_fn("f", ["price"], |price: Decimal<3, 2>| Box::<[_]>::from([price * 10]));
     let prices = array([99, 100, -99].map(Decimal::<3, 2>::from_units));
     assert_refused(
         apply(times_ten(), prices.clone()).await,
@@ -201,13 +202,18 @@ async fn a_decimal_that_overflows_does_not_wrap() {
 }
 
 #[tokio::test]
-async fn a_vec_of_integer_literals_is_still_bytes() {
+async fn a_returned_vec_is_inferred_to_be_bytes() {
     let functions = [
         Function::from_fn("f", ["n"], |n: i64| vec![0; n as usize]),
         Function::from_fn("f", ["n"], |n: i64| Some(vec![0; n as usize])),
         Function::from_fn("f", ["n"], |n: i64| usize::try_from(n).map(|n| vec![0; n])),
         Function::from_fn("f", ["n"], |n: i64| (0..n).map(|_| 0).collect::<Vec<_>>()),
         Function::from_fn("f", ["n"], |n: i64| vec![0_u8; n as usize]),
+        Function::from_fn("f", ["n"], |n: i64| vec![(n - 2) as _; 2]),
+        Function::from_fn("f", ["n"], |n: i64| vec![Default::default(); n as usize]),
+        Function::from_fn("f", ["n"], |_: i64| {
+            "0,0".split(',').map(str::parse).collect::<Result<Vec<_>, _>>()
+        }),
     ];
     for function in functions {
         let bytes = apply(function, array([2_i64])).await.unwrap();
@@ -216,7 +222,15 @@ async fn a_vec_of_integer_literals_is_still_bytes() {
     let returned = |function: Function| function.return_type().unwrap().to_string();
     assert_eq!(returned(Function::from_fn("f", [], || 1)), "Int32");
     assert_eq!(returned(Function::from_fn("f", [], || 1.5)), "Float64");
-    assert_eq!(returned(Function::from_fn("f", [], || vec![1.5])), "List(Float64)");
-    assert_eq!(returned(Function::from_fn("f", [], || vec![vec![1_i64]])), "List(List(Int64))");
-    assert_eq!(returned(Function::from_fn("f", [], || vec![vec![1_u8]])), "List(Binary)");
+    assert_eq!(returned(Function::from_fn("f", [], || Box::<[_]>::from([1.5]))), "List(Float64)");
+    assert_eq!(returned(Function::from_fn("f", [], || Box::<[_]>::from([vec![1_i64]]))), "List(List(Int64))");
+    assert_eq!(returned(Function::from_fn("f", [], || Box::<[_]>::from([vec![1_u8]]))), "List(Binary)");
+}
+
+#[tokio::test]
+async fn a_bound_may_spell_out_the_closure() {
+    fn wrap<F: RowFn<fn(i64) -> i64, 1>>(closure: F) -> Function {
+        Function::from_fn("f", ["n"], closure)
+    }
+    assert_eq!(&apply(wrap(|n: i64| -n), array([2_i64])).await.unwrap(), &array([-2_i64]));
 }
