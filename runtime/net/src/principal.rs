@@ -49,11 +49,6 @@ impl Authenticate {
             tokio::time::timeout(CHECK_TIMEOUT, checking).unwrap_or_else(late).boxed()
         }))
     }
-
-    /// Asks it.
-    pub fn check(&self, header: Option<&str>) -> BoxFuture<'static, Result<String>> {
-        self.0(header)
-    }
 }
 
 /// What the handshake proved about a client.
@@ -93,7 +88,7 @@ pub fn principal(
 ) -> impl Future<Output = Result<String>> + Send + Unpin + use<> {
     let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     let principal = match check {
-        Some(check) => check.check(header).left_future(),
+        Some(Authenticate(check)) => check(header).left_future(),
         None => ready(Ok(peer.and_then(Peer::principal).unwrap_or_default().to_owned())).right_future(),
     };
     let stranger = peer.map(|peer| peer.stranger.clone());

@@ -131,7 +131,7 @@ impl VgiServiceBuilder {
         self,
         check: impl Fn(Option<&str>) -> Result<String> + Send + Sync + 'static,
     ) -> Self {
-        Self { authenticate: Some(Authenticate::new(check)), ..self }
+        self.authenticate_by(Authenticate::new(check))
     }
 
     /// The same for an async check, such as one that asks a database. It is cloned for each request, and has eight seconds.
@@ -142,7 +142,13 @@ impl VgiServiceBuilder {
     where
         F: Future<Output = Result<String>> + Send + 'static,
     {
-        Self { authenticate: Some(Authenticate::awaiting(check)), ..self }
+        self.authenticate_by(Authenticate::awaiting(check))
+    }
+
+    /// The same for a check that the command line has made, and shares between its services.
+    #[doc(hidden)]
+    pub fn authenticate_by(self, check: Authenticate) -> Self {
+        Self { authenticate: Some(check), ..self }
     }
 
     /// Starts the service. Call it within a tokio runtime.

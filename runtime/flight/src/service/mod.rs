@@ -107,7 +107,7 @@ impl FlightService {
         self,
         check: impl Fn(Option<&str>) -> Result<String> + Send + Sync + 'static,
     ) -> Self {
-        Self { authenticate: Some(Authenticate::new(check)), ..self }
+        self.authenticate_by(Authenticate::new(check))
     }
 
     /// The same for an async check, such as one that asks a database. It is cloned for each request, and has eight seconds.
@@ -119,7 +119,14 @@ impl FlightService {
     where
         F: Future<Output = Result<String>> + Send + 'static,
     {
-        Self { authenticate: Some(Authenticate::awaiting(check)), ..self }
+        self.authenticate_by(Authenticate::awaiting(check))
+    }
+
+    /// The same for a check that the command line has made, and shares between its services.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn authenticate_by(self, check: Authenticate) -> Self {
+        Self { authenticate: Some(check), ..self }
     }
 
     /// Runs each call in the span that this makes from its head, as from a `traceparent` header.

@@ -101,10 +101,9 @@ fn services(
     {
         vgi = vgi.cursor_key(key);
     }
-    if let Some(authenticate) = security.authenticate.clone() {
-        let check = move |header: Option<String>| authenticate.check(header.as_deref());
-        flight = flight.authenticate_async(check.clone());
-        vgi = vgi.authenticate_async(check);
+    if let Some(check) = &security.authenticate {
+        flight = flight.authenticate_by(check.clone());
+        vgi = vgi.authenticate_by(check.clone());
     }
     Ok((flight, vgi.build()?))
 }
