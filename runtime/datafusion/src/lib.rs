@@ -22,7 +22,7 @@
 mod error;
 mod overload;
 
-mod batches;
+mod schemas;
 mod scope;
 
 mod source;

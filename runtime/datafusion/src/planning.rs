@@ -12,7 +12,7 @@ use datafusion::logical_expr::Signature;
 use parking_lot::Mutex;
 
 use crate::arguments::Arguments;
-use crate::batches::expect_columns;
+use crate::schemas::expect_columns;
 use crate::scope::wait;
 use crate::source::Callee;
 

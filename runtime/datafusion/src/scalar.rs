@@ -2,6 +2,7 @@
 
 use anabranch_core::front_end::{Direct, ReplyStream};
 use anabranch_core::{Call, Error, Input, Paging};
+use anabranch_values::assemble;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{DataType, FieldRef, SchemaRef};
@@ -15,7 +16,6 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 
 use crate::arguments::Arguments;
-use crate::batches::batch;
 use crate::planning::Planner;
 use crate::scope::{Kept, Scope, wait};
 use crate::source::Callee;
@@ -119,7 +119,7 @@ impl Bound {
 
     fn ask(&mut self, values: &[ColumnarValue], rows: usize) -> Result<ArrayRef> {
         let columns = self.arguments.columns().map(|at| values[at].to_array(rows)).collect::<Result<_>>()?;
-        wait(self.substream.answer(batch(&self.input, columns, rows)?))
+        wait(self.substream.answer(assemble(&self.input, columns, rows)?))
     }
 
     fn may_stay_open(&self) -> bool {

@@ -6,19 +6,19 @@
 use std::sync::Arc;
 
 use anabranch_core::{Call, Input};
+use anabranch_values::assemble;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, LargeListArray, RecordBatch, StructArray, UInt64Array,
     new_empty_array,
 };
 use datafusion::arrow::buffer::OffsetBuffer;
-use datafusion::arrow::compute::{concat_batches, filter, interleave, take};
+use datafusion::arrow::compute::{concat_batches, filter, interleave};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, UInt64Type};
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::accumulator::{Groups, select};
 use super::site::Site;
-use crate::batches::batch;
 use crate::scope::wait;
 
 const GROUP: &str = "group";
@@ -133,7 +133,7 @@ impl Groups for Remote {
             let (values, groups) = select(rows.as_struct().columns(), groups, &is_wanted.into())?;
             let keys = Arc::new(UInt64Array::from_iter_values(groups.iter().map(|&group| group as u64))) as _;
             let columns = [&[keys], self.site.input(&values, groups.len())?.columns()].concat();
-            batches.push(batch(&schema, columns, groups.len())?);
+            batches.push(assemble(&schema, columns, groups.len())?);
         }
         let found = self.run(call.clone().group_by([GROUP]), schema, batches)?;
         // A group whose rows a FILTER left out has the value of no rows.
@@ -141,15 +141,11 @@ impl Groups for Remote {
         for (row, &group) in found.column(0).as_primitive::<UInt64Type>().values().iter().enumerate() {
             places[group as usize] = (0, row);
         }
-        if found.num_rows() == count {
-            return Ok(take(
-                found.column(1),
-                &UInt64Array::from_iter_values(places.iter().map(|it| it.1 as u64)),
-                None,
-            )?);
+        let mut results = vec![found.column(1).clone()];
+        if found.num_rows() < count {
+            results.push(self.run(call.clone(), input.clone(), Vec::new())?.column(0).clone());
         }
-        let of_no_rows = self.run(call.clone(), input.clone(), Vec::new())?;
-        Ok(interleave(&[found.column(1), of_no_rows.column(0)], &places)?)
+        Ok(interleave(&Vec::from_iter(results.iter().map(Arc::as_ref)), &places)?)
     }
 
     fn forget(&mut self, count: usize) -> Result<()> {

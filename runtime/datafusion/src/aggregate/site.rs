@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use anabranch_core::Call;
+use anabranch_values::assemble;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 
 use crate::arguments::Arguments;
-use crate::batches::batch;
 use crate::planning::Planner;
 
 pub(super) struct Site {
@@ -44,6 +44,6 @@ impl Site {
 
     /// Picks the columns from the values of all arguments.
     pub(super) fn input(&self, values: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
-        batch(&self.input, self.columns.iter().map(|&at| values[at].clone()).collect(), rows)
+        Ok(assemble(&self.input, self.columns.iter().map(|&at| values[at].clone()).collect(), rows)?)
     }
 }

@@ -3,6 +3,7 @@
 use std::future::ready;
 use std::sync::Arc;
 
+use anabranch_values::assemble;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::catalog::Session;
@@ -16,8 +17,8 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::arranged;
 use super::lateral::Unanswered;
-use crate::batches::{batch, nullable};
 use crate::error::InputError;
+use crate::schemas::nullable;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Frame {
@@ -75,7 +76,7 @@ impl Partitions {
         let (frame, failure, unanswered) = (self.frame.clone(), failure.clone(), unanswered.clone());
         let prepare = move |given: Result<RecordBatch>| {
             let (_, columns, rows) = given?.into_parts();
-            let whole = batch(&frame.columns, columns, rows)?;
+            let whole = assemble(&frame.columns, columns, rows)?;
             let Some(arguments) = &frame.arguments else { return Ok(whole) };
             let arguments = whole.project(arguments)?;
             unanswered.push(whole);

@@ -28,7 +28,7 @@ use self::exec::CallExec;
 pub(crate) use self::input::Frame;
 use self::run::Work;
 use crate::arguments::Arguments;
-use crate::batches::nullable;
+use crate::schemas::nullable;
 use crate::scope::wait;
 use crate::source::Callee;
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anabranch_core::front_end::{Opened, ReplyStream, fan_out, request};
 use anabranch_core::{Call, Input, Kind, Reply};
+use anabranch_values::assemble;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::exec_err;
@@ -16,8 +17,8 @@ use tokio::sync::OnceCell;
 
 use super::input::Partitions;
 use super::lateral::Unanswered;
-use crate::batches::{batch, expect_columns};
 use crate::error::{InputError, external};
+use crate::schemas::expect_columns;
 use crate::source::Callee;
 
 /// What a query wants of a call.
@@ -62,7 +63,7 @@ impl Work {
         }
         columns.extend_from_slice(answer);
         let picked = self.picked.iter().map(|&at| columns[at].clone());
-        batch(&self.schema, picked.collect(), reply.batch.num_rows())
+        Ok(assemble(&self.schema, picked.collect(), reply.batch.num_rows())?)
     }
 }
 

@@ -1,18 +1,12 @@
-//! Schemas and batches as both sides want them.
+//! Schemas as both sides want them.
 
 use std::sync::Arc;
 
 use anabranch_core::{Error, ErrorKind};
-use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
 use datafusion::error::Result;
 
 use crate::error::external;
-
-pub(crate) fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
-}
 
 /// DataFusion drops the NULL tests of a column that is declared to have none, and changes its own declarations
 /// as it optimises. So none crosses in either direction.
