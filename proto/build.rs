@@ -9,10 +9,11 @@ use prost_types::{DescriptorProto, FieldDescriptorProto};
 const VALUES: &str = "anabranch/v1/value.proto";
 const REQUESTS: &str = "anabranch/v1/request.proto";
 const REPLIES: &str = "anabranch/v1/reply.proto";
+const CATALOGS: &str = "anabranch/v1/catalog.proto";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=anabranch");
-    let files = protox::compile([VALUES, REQUESTS, REPLIES], ["."])?;
+    let files = protox::compile([VALUES, REQUESTS, REPLIES, CATALOGS], ["."])?;
 
     let mut config = Config::new();
     config

@@ -25,7 +25,7 @@ pub use self::distinct::approx_distinct;
 pub use self::echo::echo;
 pub use self::explode::explode;
 pub use self::http::http;
-pub use self::parquet::{read_parquet, write_parquet};
+pub use self::parquet::{parquet_tables, read_parquet, write_parquet};
 pub use self::profile::profile;
 pub use self::sequence::sequence;
 pub use self::sessionize::sessionize;

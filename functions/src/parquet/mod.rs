@@ -6,8 +6,10 @@ mod copy;
 mod piece;
 mod pruning;
 mod read;
+mod tables;
 mod types;
 mod write;
 
 pub use read::read_parquet;
+pub use tables::parquet_tables;
 pub use write::write_parquet;

@@ -36,6 +36,7 @@ impl Runtime {
 
     /// Reads a table function on up to `substreams` substreams side by side. One keeps the order of its plan.
     pub async fn scan(&self, call: Call, substreams: usize) -> Result<Rows> {
+        let call = self.resolve(call).await?;
         self.function_for(&call.principal, call.function())?[0].expect_input(false)?;
         caller::scan(self, call, substreams).await
     }

@@ -9,6 +9,7 @@
 //! | Runs in this process, and calls from its own threads | [`Direct`] |
 //! | Has no connection | [`Turns`] |
 //! | Sends secrets only when asked | [`negotiate`] |
+//! | Lists a catalog bit by bit | [`attached`] |
 //!
 //! The other way round, a client of a server implements [`Caller`], and gets [`fan_out`] and [`scan`].
 //!
@@ -23,8 +24,9 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 
 pub use crate::actor::Mailbox;
+pub use crate::attached::Attached;
 use crate::batch::assemble;
-pub use crate::call::{Columns, Request};
+pub use crate::call::{Columns, Request, TableName};
 pub use crate::caller::{Caller, Opened, ReplyStream, fan_out, merge, scan, start_each};
 pub use crate::describe::{Negotiation, negotiate};
 pub use crate::direct::{Direct, Reader};
@@ -36,11 +38,11 @@ pub use crate::recent::Recent;
 pub use crate::scheduler::{Executor, on_executor, spawn_nearby};
 pub use crate::session::{GroupTable, Lockstep, ScanSession, Session, Sessions, TableSession};
 pub use crate::turns::{CheckpointRef, Stepped, Turns};
-use crate::{Call, Execution, Result, Runtime};
+use crate::{Attach, Call, Execution, Result, Runtime};
 
 /// A runtime's sessions.
 pub fn sessions(runtime: &Runtime) -> &Sessions {
-    &runtime.0.sessions
+    &runtime.parts.sessions
 }
 
 /// A new account in the memory budget, for the messages of one stream on their way in and out.
@@ -51,6 +53,26 @@ pub fn account(runtime: &Runtime, principal: &str) -> Account {
 /// Says that nobody will release a stored scan, and that it is finished once these substreams have been read.
 pub fn expect_readers(scan: &Execution, substreams: Range<u64>) {
     scan.finished().expect_readers(scan.invocation(), substreams);
+}
+
+/// The same runtime, in which the catalog that has every function goes by this name.
+pub fn with_home(runtime: &Runtime, name: &str) -> Runtime {
+    Runtime { home: name.into(), ..runtime.clone() }
+}
+
+/// That name.
+pub fn home(runtime: &Runtime) -> &str {
+    &runtime.home
+}
+
+/// A catalog as it was declared, which is enough to find its functions.
+pub fn attached(runtime: &Runtime, attach: &Attach, principal: &str) -> Result<Attached> {
+    runtime.declared_catalog(attach, principal)
+}
+
+/// Turns what a call says of a catalog into a call of a function. The runtime's own methods do this, and sessions do not.
+pub async fn resolve(runtime: &Runtime, call: Call) -> Result<Call> {
+    runtime.resolve(call).await
 }
 
 /// All that a call asks for.

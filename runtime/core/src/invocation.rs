@@ -10,6 +10,7 @@ use tracing::Span;
 
 use crate::admission::{Admitted, Progress, Roster};
 use crate::call::Secrets;
+use crate::catalog::Catalogs;
 use crate::disk::Disk;
 use crate::error::Phase;
 use crate::job::{Jobs, OpenJob};
@@ -24,6 +25,7 @@ use crate::{Call, Error, ErrorKind, ExecutionId, Function, Limits, MaxErrors, Re
 /// What all the invocations of a runtime share.
 pub(crate) struct Services {
     pub(crate) registry: Registry,
+    pub(crate) catalogs: Catalogs,
     pub(crate) limits: Limits,
     pub(crate) substreams: Arc<Roster<Progress>>,
     pub(crate) ephemeral_executions: Arc<Roster<()>>,
@@ -70,6 +72,9 @@ impl Invocation {
         mut call: Call,
     ) -> Result<(Arc<Self>, Secrets)> {
         let secrets = std::mem::take(&mut call.secrets);
+        if !call.request.is_resolved() {
+            return Err(Error::invalid("a call through a catalog must first be resolved"));
+        }
         let entry = services.registry.get_for(&call.principal, call.function())?.clone();
         if call.request.max_workers == Some(0) {
             return Err(Error::invalid("max_workers must be at least 1"));

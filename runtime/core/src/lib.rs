@@ -42,6 +42,7 @@ mod meters;
 mod call;
 mod scheduler;
 mod sort;
+mod statistics;
 
 mod job;
 mod tally;
@@ -50,12 +51,15 @@ mod function;
 
 mod registry;
 
+pub mod catalog;
+
 mod invocation;
 
 mod handler;
 
 mod supervisor;
 
+mod attached;
 mod coordinator;
 
 mod substream;
@@ -87,8 +91,8 @@ pub use args::{Any, Args, Column, ColumnType, Constant, Decimal, Nanos, Param, R
 pub use arrow;
 pub use bytes;
 pub use call::{
-    At, Call, CopyFile, MaxErrors, OnError, OrderBy, Paging, Sample, Secret, SecretKey, SecretLookup,
-    SecretType,
+    At, Attach, AttachOptions, Call, CopyFile, MaxErrors, OnError, OrderBy, Paging, Sample, Secret,
+    SecretKey, SecretLookup, SecretType,
 };
 pub use chrono;
 pub use coordinator::{Status, SubstreamStatus};
@@ -109,6 +113,7 @@ pub use memory::Reservation;
 pub use resource::Resource;
 pub use rows::Rows;
 pub use runtime::{Activity, Runtime, RuntimeBuilder};
+pub use statistics::Statistics;
 pub use substream::Input;
 
 /// What the code of the derive macros calls. Not part of the public API.

@@ -12,6 +12,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::admission::{Counted, Roster};
+use crate::attached::Attached;
+use crate::catalog::{Catalog, Catalogs};
 use crate::coordinator::Stores;
 use crate::disk::Disk;
 use crate::execution::Executions;
@@ -23,7 +25,7 @@ use crate::resource::Resources;
 use crate::scheduler::{Seats, Watchdog};
 use crate::session::Sessions;
 use crate::{
-    Call, Error, Execution, ExecutionId, Function, Input, Job, Limits, OpenSubstream, Replies, Result,
+    Attach, Call, Error, Execution, ExecutionId, Function, Input, Job, Limits, OpenSubstream, Replies, Result,
 };
 
 /// Runs registered functions, on the tokio runtime of whoever calls it. Clones share everything.
@@ -31,7 +33,11 @@ use crate::{
 /// [`call`](Self::call) and [`fan_out`](Self::fan_out) take and give plain batches. A front end, or a caller
 /// that retries partitions by itself, uses [`exchange`](Self::exchange) and [`open`](Self::open).
 #[derive(Clone)]
-pub struct Runtime(pub(crate) Arc<Parts>);
+pub struct Runtime {
+    pub(crate) parts: Arc<Parts>,
+    /// The name of the catalog that has every function, which each front end may choose.
+    pub(crate) home: Arc<str>,
+}
 
 pub(crate) struct Parts {
     pub(crate) executions: Arc<Executions>,
@@ -81,6 +87,28 @@ impl Runtime {
         self.services().registry.get_for(principal, name).map(|entry| &entry.overloads[..])
     }
 
+    /// The catalogs that can be attached, without their schemas. The one that has every function is first.
+    pub fn catalogs(&self) -> Vec<Catalog> {
+        self.services().catalogs.all(&self.home).map(|catalog| catalog.head()).collect()
+    }
+
+    /// All that a catalog holds for a principal now, with the columns of every table.
+    pub async fn attach(&self, attach: &Attach, principal: &str) -> Result<Catalog> {
+        Ok(self.declared_catalog(attach, principal)?.fresh().await?.listing().await)
+    }
+
+    pub(crate) fn declared_catalog(&self, attach: &Attach, principal: &str) -> Result<Attached> {
+        Attached::declared(self.services(), &self.home, attach, principal)
+    }
+
+    pub(crate) async fn resolve(&self, call: Call) -> Result<Call> {
+        if call.request.is_resolved() {
+            return Ok(call);
+        }
+        let attach = call.request.attach.clone().unwrap_or_else(|| Attach::new(&*self.home));
+        Box::pin(self.declared_catalog(&attach, &call.principal)?.resolve(call)).await
+    }
+
     /// Sets up every function's [resources](crate::Resource), side by side, and waits for them. Without this, each is
     /// set up at its first call.
     ///
@@ -108,7 +136,7 @@ impl Runtime {
         input_schema: SchemaRef,
         inputs: impl Stream<Item = Result<Input>> + Send + 'static,
     ) -> Result<Replies> {
-        self.0.executions.exchange(call, input_schema, Box::pin(inputs)).await
+        self.parts.executions.exchange(self.resolve(call).await?, input_schema, Box::pin(inputs)).await
     }
 
     /// Runs a table function on one substream, which reads all its pieces in order.
@@ -120,6 +148,7 @@ impl Runtime {
         call: Call,
         inputs: impl Stream<Item = Result<Input>> + Send + 'static,
     ) -> Result<Replies> {
+        let call = self.resolve(call).await?;
         self.function_for(&call.principal, call.function())?[0].expect_input(false)?;
         self.open(call.ephemeral()).await?.substream(0, None, inputs).await
     }
@@ -127,12 +156,12 @@ impl Runtime {
     /// Opens an execution to fan out over substreams. It is kept in the store unless the call is
     /// [ephemeral](Call::ephemeral). A table function plans its pieces now.
     pub async fn open(&self, call: Call) -> Result<Execution> {
-        self.0.executions.open(call).await
+        self.parts.executions.open(self.resolve(call).await?).await
     }
 
     /// Finds an execution that `principal` opened, in this process or in another one with the same store.
     pub async fn execution(&self, id: ExecutionId, principal: &str) -> Result<Execution> {
-        let execution = self.0.executions.find(id, principal).await?;
+        let execution = self.parts.executions.find(id, principal).await?;
         // One that is still live here was permitted when it began, which may be long ago.
         self.function_for(principal, execution.function().name())?;
         Ok(execution)
@@ -179,12 +208,12 @@ impl Runtime {
 
     /// How many executions the store holds.
     pub async fn stored_executions(&self) -> Result<u64> {
-        self.0.executions.stores.count().await
+        self.parts.executions.stores.count().await
     }
 
     /// Succeeds if the store takes a write, which leaves nothing behind. Give it a timeout, as a store can be slow to fail.
     pub async fn probe_store(&self) -> Result<()> {
-        self.0.executions.stores.probe().await
+        self.parts.executions.stores.probe().await
     }
 
     /// Completes, with the error that calls then get, once [`shutdown`](Self::shutdown) has been called.
@@ -215,7 +244,7 @@ impl Runtime {
     }
 
     pub(crate) fn services(&self) -> &Arc<Services> {
-        &self.0.executions.services
+        &self.parts.executions.services
     }
 }
 
@@ -230,6 +259,7 @@ impl fmt::Debug for Runtime {
 #[must_use]
 pub struct RuntimeBuilder {
     functions: Vec<Function>,
+    catalogs: Vec<Catalog>,
     store: Option<Arc<dyn Store>>,
     job_store: Option<JobStoreOpener>,
     limits: Limits,
@@ -247,6 +277,12 @@ impl RuntimeBuilder {
     /// Registers several.
     pub fn functions(mut self, functions: impl IntoIterator<Item = Function>) -> Self {
         self.functions.extend(functions);
+        self
+    }
+
+    /// Offers [catalogs](crate::catalog). Those that share a name add up to one.
+    pub fn catalogs(mut self, catalogs: impl IntoIterator<Item = Catalog>) -> Self {
+        self.catalogs.extend(catalogs);
         self
     }
 
@@ -311,6 +347,7 @@ impl RuntimeBuilder {
             Ok(stores.chunk_bytes().await? + jobs.bytes().await?)
         };
         let services = Services {
+            catalogs: Catalogs::new(self.catalogs, &registry)?,
             registry,
             substreams: Roster::new(Counted::Substreams),
             ephemeral_executions: Roster::new(Counted::Executions),
@@ -331,7 +368,8 @@ impl RuntimeBuilder {
             sessions.clone(),
             lease,
         )));
-        Ok(Runtime(Arc::new(Parts { executions, sessions, _sweeper: AbortOnDropHandle::new(sweeper) })))
+        let parts = Arc::new(Parts { executions, sessions, _sweeper: AbortOnDropHandle::new(sweeper) });
+        Ok(Runtime { parts, home: "anabranch".into() })
     }
 }
 
@@ -348,6 +386,7 @@ async fn sweep(executions: Arc<Executions>, sessions: Arc<Sessions>, lease: Dura
         loop {
             tick().await;
             sessions.expire(lease);
+            executions.services.catalogs.sweep();
         }
     };
     // Side by side, so that a slow store keeps no session.

@@ -59,7 +59,7 @@ impl Turns {
         if invocation.function().has_finalize() {
             return Err(Error::invalid("a function with a finalize takes its turns in an execution"));
         }
-        let (stores, input_schema) = (runtime.0.executions.stores.clone(), Some(input_schema));
+        let (stores, input_schema) = (runtime.parts.executions.stores.clone(), Some(input_schema));
         let (execution, id, binding) = Default::default();
         Ok(Self { invocation, secrets, stores, execution, id, input_schema, binding })
     }
@@ -77,13 +77,13 @@ impl Turns {
             return Err(Error::invalid("a buffering function's spool cannot travel from turn to turn"));
         }
         let (invocation, secrets) = (execution.invocation().clone(), execution.secrets.clone());
-        let (stores, execution) = (runtime.0.executions.stores.clone(), Some(execution));
+        let (stores, execution) = (runtime.parts.executions.stores.clone(), Some(execution));
         Ok(Self { invocation, secrets, stores, execution, id, input_schema, binding: OnceCell::new() })
     }
 
     /// Whether this scan was released with all its pieces read, so that a stream which joins it now has no rows.
     pub fn is_used_up(runtime: &Runtime, scan: ExecutionId, principal: &str) -> bool {
-        runtime.0.executions.finished.was_used_up(scan, principal)
+        runtime.parts.executions.finished.was_used_up(scan, principal)
     }
 
     /// Runs one turn. The first has no checkpoint, and may have no inputs.

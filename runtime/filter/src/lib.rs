@@ -58,5 +58,5 @@ pub use history::History;
 pub use literal::{FromValue, Literal};
 pub use message::{Delta, Filter};
 pub use predicates::{Predicate, Predicates};
-pub use range::ColumnRange;
+pub use range::{ColumnRange, find_path};
 pub use wire::check_document;

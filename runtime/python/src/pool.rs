@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt, thread};
 
+use anabranch_core::catalog::Catalog;
 use anabranch_core::{Error, Function, Limits, Result};
 
 use crate::handler::PythonFunction;
@@ -19,6 +20,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Pool {
     workers: Arc<Workers>,
     functions: Vec<Function>,
+    catalogs: Vec<Catalog>,
 }
 
 impl Pool {
@@ -37,6 +39,11 @@ impl Pool {
     /// Every decorated function of the sources, ready to register.
     pub fn functions(&self) -> Vec<Function> {
         self.functions.clone()
+    }
+
+    /// Every catalog of the sources, ready to register beside those.
+    pub fn catalogs(&self) -> Vec<Catalog> {
+        self.catalogs.clone()
     }
 
     /// Ends the workers, and gives those that are idle a second to exit by themselves. Later calls fail.
@@ -97,6 +104,6 @@ impl PoolBuilder {
                 PythonFunction { workers: workers.clone(), number, description: description.clone(), output },
             )
         });
-        Ok(Pool { functions: functions.collect::<Result<_>>()?, workers })
+        Ok(Pool { functions: functions.collect::<Result<_>>()?, catalogs: Vec::new(), workers })
     }
 }

@@ -1,5 +1,6 @@
 //! What Arrow's types and values mean, for every crate that converts or compares them.
 
+mod columns;
 mod extension;
 
 use std::collections::HashMap;
@@ -11,6 +12,7 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Float16Type, Float32Type, Float64Type, Schema, SchemaRef, TimeUnit,
 };
 use arrow::error::Result;
+pub use columns::{is_foreign_to_duckdb, same_columns};
 pub use extension::{Extension, children, has_type, with_children};
 
 /// Arrow's cast, failing where it would give NULL. It can still round.

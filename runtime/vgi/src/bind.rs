@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
-use anabranch_core::front_end::{Negotiation, negotiate};
-use anabranch_core::{At, Call, CopyFile, Function, Result, Runtime, Secret, SecretLookup, Value};
+use anabranch_core::catalog::MAIN;
+use anabranch_core::front_end::{Negotiation, attached, negotiate, renamed, resolve};
+use anabranch_core::{
+    At, Attach, Call, CopyFile, Error, ErrorKind, Function, Kind, Result, Runtime, Secret, SecretLookup,
+    Value,
+};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
-use crate::catalog::check_schema_path;
+use crate::catalog::{self, attach_of, table_call};
 use crate::row_settings;
 use crate::wire::record::{encode_schema, texts};
 use crate::wire::{Record, Row, bad_request};
@@ -23,15 +27,22 @@ pub(crate) struct Bind {
 }
 
 impl Bind {
-    pub(crate) fn parse(runtime: &Runtime, request: &Record, principal: &str) -> Result<Self> {
-        check_schema_path(request)?;
-        let name = request.required(Record::text, "function_name")?;
-        let function = runtime.function_for(principal, &name)?[0].clone();
-        let mut call = with_arguments(Call::new(name).principal(principal), request)?;
+    pub(crate) async fn parse(runtime: &Runtime, request: &Record, principal: &str) -> Result<Self> {
+        let call = with_arguments(Call::new(request.required(Record::text, "function_name")?), request)?;
+        let (attach, table) = (attach_of(request)?, table_call(&call)?);
+        let (call, kind) = match table {
+            Some(table) => (table, Kind::Table),
+            None => {
+                let call = in_schema(runtime, call, request, attach.as_ref(), principal)?;
+                let kind = runtime.function_for(principal, call.function())?[0].kind();
+                (call, kind)
+            }
+        };
+        let mut call = attach.into_iter().fold(call.principal(principal), Call::attach);
         for (name, value) in
             request.record("settings")?.iter().flat_map(Record::values).filter(|(_, value)| !value.is_null())
         {
-            call = row_settings::apply(call, function.kind(), name, value)?;
+            call = row_settings::apply(call, kind, name, value)?;
         }
         if let Some(secrets) = request.record("secrets")? {
             for (name, _) in secrets.values() {
@@ -51,9 +62,35 @@ impl Bind {
         if let Some(copy) = read_copy(request)? {
             call = call.copy(copy);
         }
+        let call = resolve(runtime, call).await?;
+        let function = runtime.function_for(principal, call.function())?[0].clone();
         // A function of no columns may be bound without a schema.
-        let no_columns = function.kind().takes_columns().then(|| Arc::new(Schema::empty()));
+        let no_columns = kind.takes_columns().then(|| Arc::new(Schema::empty()));
         Ok(Self { call, input_schema: request.schema("input_schema")?.or(no_columns), function })
+    }
+}
+
+/// The call under the runtime's name for its function. A request that names no schema means `main`.
+fn in_schema(
+    runtime: &Runtime,
+    call: Call,
+    request: &Record,
+    attach: Option<&Attach>,
+    principal: &str,
+) -> Result<Call> {
+    let path = request.get::<Vec<String>>("schema_path")?.filter(|path| !path.is_empty());
+    let schema = path.map_or_else(|| MAIN.to_owned(), |path| path.join("."));
+    match attach {
+        Some(attach) => {
+            let name = attached(runtime, attach, principal)?.function(&schema, call.function())?.to_owned();
+            Ok(renamed(call, &name))
+        }
+        None if schema.eq_ignore_ascii_case(MAIN) => Ok(call),
+        None => {
+            let message =
+                format!("there is no schema {schema:?} until a catalog is attached, but only {MAIN:?}");
+            Err(Error::new(ErrorKind::NotFound, "unknown_schema", message))
+        }
     }
 }
 
@@ -97,7 +134,7 @@ fn read_copy(request: &Record) -> Result<Option<CopyFile>> {
 }
 
 pub(crate) async fn bind(runtime: &Runtime, request: &Record, principal: &str) -> Result<Row> {
-    let Bind { call, input_schema, .. } = Bind::parse(runtime, request, principal)?;
+    let Bind { call, input_schema, .. } = Bind::parse(runtime, request, principal).await?;
     let outcome = match request.get("resolved_secrets_provided")? {
         Some(true) => Negotiation::Bound(runtime.describe(call, input_schema).await?),
         _ => negotiate(runtime, call, input_schema).await?,
@@ -119,7 +156,7 @@ pub(crate) async fn bind(runtime: &Runtime, request: &Record, principal: &str) -
 
 pub(crate) async fn cardinality(runtime: &Runtime, request: &Record, principal: &str) -> Result<Row> {
     let Bind { call, input_schema, .. } =
-        Bind::parse(runtime, &request.required(Record::record, "bind_call")?, principal)?;
+        Bind::parse(runtime, &request.required(Record::record, "bind_call")?, principal).await?;
     let cardinality = runtime.describe(call, input_schema).await?.cardinality;
     let signed = |rows: Option<u64>| rows.and_then(|rows| i64::try_from(rows).ok());
     Ok(Row::new().maybe("estimate", DataType::Int64, signed(cardinality.estimate)).maybe(
@@ -127,4 +164,16 @@ pub(crate) async fn cardinality(runtime: &Runtime, request: &Record, principal: 
         DataType::Int64,
         signed(cardinality.max),
     ))
+}
+
+pub(crate) async fn statistics(runtime: &Runtime, request: &Record, principal: &str) -> Result<Row> {
+    let Bind { call, function, input_schema, .. } =
+        Bind::parse(runtime, &request.required(Record::record, "bind_call")?, principal).await?;
+    if !runtime.function(function.name())?.iter().any(|overload| overload.metadata().has_unchanging_rows) {
+        return Ok(Row::new().null("result", DataType::Binary));
+    }
+    let described = runtime.describe(call, input_schema).await?;
+    let known = described.statistics.iter();
+    let known = known.filter_map(|(name, it)| Some((described.schema.field_with_name(name).ok()?, it)));
+    Ok(Row::new().maybe("result", DataType::Binary, catalog::statistics(known)?))
 }

@@ -1,8 +1,10 @@
 //! An init request: the call that a stream serves, and the part that the stream plays in it.
 
 use anabranch_core::filter::Filter;
+use anabranch_core::front_end;
 use anabranch_core::{Call, ExecutionId, Function, Kind, OrderBy, Paging, Result, Runtime, Sample};
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use anabranch_values::same_columns;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use bytes::Bytes;
 
 use crate::bind::Bind;
@@ -41,14 +43,14 @@ pub(crate) struct Init {
 }
 
 impl Init {
-    pub(crate) fn parse(
+    pub(crate) async fn parse(
         runtime: &Runtime,
         request: &Record,
         version: Version,
         principal: &str,
     ) -> Result<Self> {
         let Bind { call, function, input_schema } =
-            Bind::parse(runtime, &request.required(Record::record, "bind_call")?, principal)?;
+            Bind::parse(runtime, &request.required(Record::record, "bind_call")?, principal).await?;
         let role = role(&function, request.text("phase")?.as_deref(), input_schema)?;
         // A client before 2.2 would take the first page for the whole answer.
         let mut call = with_hints(call, request)?.paging(if version >= Version::V2_2 {
@@ -57,8 +59,11 @@ impl Init {
             Paging::Joined
         });
         let mut expected = request.schema("output_schema")?.map(|schema| Schema::clone(&schema));
-        let projects =
-            runtime.function(function.name())?.iter().any(|overload| overload.metadata().projection_pushdown);
+        let projects = front_end::request(&call).reads_table()
+            || runtime
+                .function(function.name())?
+                .iter()
+                .any(|overload| overload.metadata().projection_pushdown);
         if let Some(indices) = request.get::<Vec<usize>>("projection_ids")?.filter(|_| projects) {
             expected = expected.map(|schema| schema.project(&indices)).transpose().map_err(bad_request)?;
             call = call.columns_at(indices);
@@ -67,7 +72,7 @@ impl Init {
             call = call.filter(Filter::from_ipc(snapshot, request.get("join_keys")?.unwrap_or_default()));
         }
         if request.get::<Vec<Bytes>>("split_tokens")?.is_some_and(|tokens| !tokens.is_empty()) {
-            return Err(bad_request("no function of this worker reads splits"));
+            return Err(bad_request("this worker reads no splits"));
         }
         let opaque_data = request.blob("init_opaque_data")?.map(<[u8]>::to_vec);
         let (execution, substream) = (request.execution_id("execution_id")?, request.get("substream_id")?);
@@ -104,40 +109,6 @@ impl Init {
         let mut out = Vec::new();
         StreamWriter::whole(&header, &[], &mut out).map(|()| out)
     }
-}
-
-/// Clients read columns and the fields of structs by their place, so a name that has moved is another's data.
-fn same_columns(theirs: &Fields, ours: &Fields) -> bool {
-    theirs.len() == ours.len()
-        && theirs
-            .iter()
-            .zip(ours)
-            .all(|(theirs, ours)| theirs.name() == ours.name() && same_meaning(theirs, ours))
-}
-
-/// Arrow libraries rename the items of lists and the entries of maps, so those names do not count.
-fn same_meaning(theirs: &Field, ours: &Field) -> bool {
-    use DataType::{FixedSizeList, LargeList, LargeListView, List, ListView, Map, Struct, Union};
-    let same_inside = match (theirs.data_type(), ours.data_type()) {
-        (Struct(theirs), Struct(ours)) => same_columns(theirs, ours),
-        (Union(theirs, _), Union(ours, _)) => same_columns(
-            &theirs.iter().map(|(_, member)| member.clone()).collect(),
-            &ours.iter().map(|(_, member)| member.clone()).collect(),
-        ),
-        (Map(theirs, _), Map(ours, _)) => match (theirs.data_type(), ours.data_type()) {
-            (Struct(theirs), Struct(ours)) => theirs.iter().zip(ours).all(|(a, b)| same_meaning(a, b)),
-            _ => false,
-        },
-        (List(theirs), List(ours))
-        | (LargeList(theirs), LargeList(ours))
-        | (ListView(theirs), ListView(ours))
-        | (LargeListView(theirs), LargeListView(ours))
-        | (FixedSizeList(theirs, _), FixedSizeList(ours, _)) => same_meaning(theirs, ours),
-        _ => true,
-    };
-    same_inside
-        && theirs.data_type().equals_datatype(ours.data_type())
-        && theirs.extension_type_name() == ours.extension_type_name()
 }
 
 fn role(function: &Function, phase: Option<&str>, input: Option<SchemaRef>) -> Result<Role> {

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::front_end::{Account, Sessions, TableSession, account, sessions};
+use anabranch_core::front_end::{Account, Sessions, TableSession, account, home, sessions, with_home};
 use anabranch_core::{ExecutionId, Result, Runtime};
 use anabranch_net::{Authenticate, Stranger};
 use nix::unistd::Pid;
@@ -21,7 +21,6 @@ pub struct VgiService(pub(crate) Arc<Service>);
 
 pub(crate) struct Service {
     pub(crate) runtime: Runtime,
-    pub(crate) catalog: String,
     pub(crate) max_message_bytes: usize,
     pub(crate) tokens: Tokens,
     pub(crate) open_calls: OpenCalls,
@@ -82,7 +81,7 @@ impl VgiService {
 
 impl fmt::Debug for VgiService {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("VgiService").field("catalog", &self.0.catalog).finish_non_exhaustive()
+        f.debug_struct("VgiService").field("catalog", &home(&self.0.runtime)).finish_non_exhaustive()
     }
 }
 
@@ -99,7 +98,7 @@ pub struct VgiServiceBuilder {
 }
 
 impl VgiServiceBuilder {
-    /// The name in `ATTACH 'name'`. It is `anabranch` by default.
+    /// The name in `ATTACH 'name'` of the catalog that has every function. It is `anabranch` by default.
     pub fn catalog(self, name: impl Into<String>) -> Self {
         Self { catalog: name.into(), ..self }
     }
@@ -158,8 +157,7 @@ impl VgiServiceBuilder {
         let open_calls = OpenCalls::start()?;
         let service = Service {
             processes: Processes::watch(runtime.clone())?,
-            runtime,
-            catalog,
+            runtime: with_home(&runtime, &catalog),
             max_message_bytes,
             tokens,
             open_calls,

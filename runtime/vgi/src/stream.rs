@@ -61,7 +61,8 @@ impl Responder {
         request: &Request,
         transport: impl FnOnce(&Init) -> Transport,
     ) -> Result<Started> {
-        let init = Init::parse(&self.service.runtime, &request.record()?, request.version, &self.principal)?;
+        let init =
+            Init::parse(&self.service.runtime, &request.record()?, request.version, &self.principal).await?;
         let stream = match (&init.role, init.execution) {
             (Role::Scan, Some(id)) if Turns::is_used_up(&self.service.runtime, id, &self.principal) => {
                 self.no_rows(&init, id).await?

@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 
 use crate::aggregate::is_change;
 use crate::bind;
-use crate::catalog::{Catalog, not_implemented};
+use crate::catalog::{self, not_implemented};
 use crate::service::Responder;
 use crate::wire::record::{empty_list, list};
 use crate::wire::{Record, Request, Row, StreamWriter, repeated_request};
@@ -22,7 +22,7 @@ impl Responder {
             "table_function_cardinality" => {
                 result(bind::cardinality(runtime, &request.record()?, principal).await?)?
             }
-            "table_function_statistics" => Row::new().null("result", DataType::Binary),
+            "table_function_statistics" => bind::statistics(runtime, &request.record()?, principal).await?,
             "table_function_dynamic_to_string" => result(
                 Row::new()
                     .with("keys", empty_list(DataType::Utf8)?)
@@ -41,10 +41,7 @@ impl Responder {
             method if method.starts_with("aggregate_window") => {
                 return Err(not_implemented(method, "an aggregate over a window must take a column"));
             }
-            method if method.starts_with("catalog_") => {
-                let catalog = Catalog { name: &self.service.catalog, runtime, principal };
-                catalog.answer(request).await?.map_or(Ok(Row::new()), result)?
-            }
+            method if method.starts_with("catalog_") => catalog::answer(runtime, principal, request).await?,
             method => return Err(not_implemented(method, "none of its functions needs it")),
         };
         let mut out = Vec::new();

@@ -1,20 +1,26 @@
 //! Aggregates.
 
-use anabranch::arrow::array::{ArrayRef, RecordBatch};
+use std::sync::Arc;
+
+use anabranch::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use anabranch::{Aggregate, Args, Column, Context, Function, Groups, Result};
 
 use crate::columns::{add, floats, integers};
 
-pub fn all() -> [Function; 3] {
+pub fn all() -> [Function; 7] {
     [
         Function::aggregate("vgi_sum", Sum).with_description("Adds up integers."),
+        Function::aggregate("vgi_window_sum", Sum).with_description("Is `vgi_sum`."),
+        Function::aggregate("vgi_streaming_sum", Sum).with_description("Is `vgi_sum`."),
+        Function::aggregate("vgi_window_median", Median).with_description("Gives the median."),
+        Function::aggregate("vgi_window_listagg", Joined).with_description("Joins texts with commas."),
         Function::aggregate("vgi_avg", Mean).with_description("Gives the mean of integers."),
         Function::aggregate("vgi_count", Count).with_description("Counts rows.").with_null_handling(),
     ]
 }
 
 #[derive(Args)]
-struct Values {
+pub struct Values {
     /// NULLs are skipped.
     value: Column<i64>,
 }
@@ -26,7 +32,7 @@ impl Values {
     }
 }
 
-struct Sum;
+pub struct Sum;
 
 impl Aggregate for Sum {
     type Args = Values;
@@ -93,5 +99,79 @@ impl Aggregate for Count {
 
     fn finish(&self, _: &Context<()>, counts: &[Option<&i64>]) -> Result<ArrayRef> {
         Ok(integers(counts.iter().map(|count| count.copied().unwrap_or(0))))
+    }
+}
+
+#[derive(Args)]
+struct Numbers {
+    /// NULLs are skipped.
+    value: Column<f64>,
+}
+
+struct Median;
+
+impl Aggregate for Median {
+    type Args = Numbers;
+    type State = Vec<f64>;
+    type Returns = f64;
+
+    fn update(
+        &self,
+        cx: &Context<Numbers>,
+        groups: &mut Groups<Vec<f64>>,
+        input: &RecordBatch,
+    ) -> Result<()> {
+        cx.args().value.of(input).iter().enumerate().for_each(|(row, value)| groups.state(row).extend(value));
+        Ok(())
+    }
+
+    fn merge(&self, _: &Context<Numbers>, values: &mut Vec<f64>, other: &Vec<f64>) -> Result<()> {
+        values.extend(other);
+        Ok(())
+    }
+
+    fn finish(&self, _: &Context<Numbers>, states: &[Option<&Vec<f64>>]) -> Result<ArrayRef> {
+        let median = |mut values: Vec<f64>| {
+            values.sort_by(f64::total_cmp);
+            let last = values.len().checked_sub(1)?;
+            Some(f64::midpoint(values[last / 2], values[values.len() / 2]))
+        };
+        Ok(floats(states.iter().map(|state| state.cloned().and_then(median))))
+    }
+}
+
+#[derive(Args)]
+struct Texts {
+    /// NULLs are skipped.
+    value: Column<String>,
+}
+
+struct Joined;
+
+impl Aggregate for Joined {
+    type Args = Texts;
+    type State = Vec<String>;
+    type Returns = String;
+
+    fn update(
+        &self,
+        cx: &Context<Texts>,
+        groups: &mut Groups<Vec<String>>,
+        input: &RecordBatch,
+    ) -> Result<()> {
+        let values = cx.args().value.of(input).iter().enumerate();
+        values.for_each(|(row, value)| groups.state(row).extend(value.map(str::to_owned)));
+        Ok(())
+    }
+
+    fn merge(&self, _: &Context<Texts>, values: &mut Vec<String>, other: &Vec<String>) -> Result<()> {
+        values.extend_from_slice(other);
+        Ok(())
+    }
+
+    fn finish(&self, _: &Context<Texts>, states: &[Option<&Vec<String>>]) -> Result<ArrayRef> {
+        let joined =
+            states.iter().map(|state| state.filter(|values| !values.is_empty()).map(|it| it.join(",")));
+        Ok(Arc::new(joined.collect::<StringArray>()))
     }
 }

@@ -4,7 +4,7 @@ use std::iter::repeat_n;
 use std::sync::Arc;
 
 use anabranch::Result;
-use anabranch::arrow::array::{ArrayRef, Float64Array, Int64Array, StringArray};
+use anabranch::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray, StructArray};
 use anabranch::arrow::compute::{CastOptions, cast_with_options};
 use anabranch::arrow::datatypes::{DataType, Field, Schema};
 
@@ -29,6 +29,21 @@ pub fn texts(values: impl IntoIterator<Item = impl AsRef<str>>) -> ArrayRef {
 
 pub fn repeated_text(text: &str, rows: usize) -> ArrayRef {
     texts(repeat_n(text, rows))
+}
+
+/// Every field is nullable.
+pub fn structs<'a>(fields: impl IntoIterator<Item = (&'a str, ArrayRef)>) -> ArrayRef {
+    let field = |(name, values): (&str, ArrayRef)| {
+        (Arc::new(Field::new(name, values.data_type().clone(), true)), values)
+    };
+    Arc::new(StructArray::from(Vec::from_iter(fields.into_iter().map(field))))
+}
+
+/// Every column is nullable.
+pub fn batch<'a>(columns: impl IntoIterator<Item = (&'a str, ArrayRef)>) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter_with_nullable(
+        columns.into_iter().map(|(name, values)| (name, values, true)),
+    )?)
 }
 
 /// A cast that fails where a value does not fit, and does not give NULL.

@@ -1,4 +1,4 @@
-//! Serves the catalog `example`: the functions that the public SQL suite of DuckDB's `vgi` extension calls.
+//! Serves `example` and some lesser catalogs: what the public SQL suite of DuckDB's `vgi` extension asks for.
 //!
 //! The suite fixes their names, their results and some of their messages. `late`, `panics`, `trouble` and
 //! `unsteady` are for our own tests.
@@ -7,10 +7,12 @@
 
 mod aggregates;
 mod buffering;
+mod catalogs;
 mod columns;
 mod copy;
 mod filter_text;
 mod late;
+mod namesakes;
 mod paging;
 mod panics;
 mod revalidation;
@@ -30,10 +32,13 @@ fn main() -> ExitCode {
         .name("conformance-worker")
         .about("Serves the functions that the public VGI suite calls")
         .catalog("example")
+        .catalogs(catalogs::all())
         .functions(aggregates::all())
         .functions(buffering::all())
+        .functions(catalogs::functions())
         .functions(copy::all())
         .functions(late::all())
+        .functions(namesakes::all())
         .functions(paging::all())
         .functions(panics::all())
         .functions(revalidation::all())

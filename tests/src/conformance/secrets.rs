@@ -13,7 +13,7 @@ use crate::columns::{repeated_text, schema, texts};
 
 const SECRET_TYPE: &str = "vgi_example";
 
-pub fn all() -> [Function; 2] {
+pub fn all() -> [Function; 3] {
     let secret_type = SecretType::new(SECRET_TYPE, "Made-up credentials, with a key of each common type.")
         .with_key("secret_string", DataType::Utf8)
         .with_key("api_key", DataType::Utf8)
@@ -22,6 +22,7 @@ pub fn all() -> [Function; 2] {
         .with_visible_key("timeout", DataType::Float64);
     [
         Function::scalar("return_secret_value", Reveal).with_description("Gives a secret's values, as JSON."),
+        Function::table("secret_demo", Fields).with_description("Gives a row for each of a secret's values."),
         Function::table("scoped_secret_demo", Scoped)
             .with_description("Says whether a secret covers a path."),
     ]
@@ -52,6 +53,30 @@ impl ScalarFunction for Reveal {
         let values = cx.secret(&any_example()).into_iter().flat_map(Secret::values);
         let object: serde_json::Value = values.map(|(key, value)| (key, json(value))).collect();
         Ok(repeated_text(&object.to_string(), input.num_rows()))
+    }
+}
+
+/// It looks nothing up in `bind`, and so has only what it has declared.
+struct Fields;
+
+impl TableFunction for Fields {
+    type Args = ();
+    /// Whether the rows are still to come.
+    type Piece = bool;
+
+    async fn bind(&self, _: &mut Bind<()>) -> Result<Schema> {
+        Ok(schema(["key", "value", "arrow_type"].map(|name| (name, DataType::Utf8))))
+    }
+
+    async fn plan(&self, _: &Context<()>) -> Result<Vec<bool>> {
+        Ok(vec![true])
+    }
+
+    async fn next(&self, cx: &Context<()>, is_due: &mut bool) -> Result<Option<Output>> {
+        let each = || cx.secret(&any_example()).into_iter().flat_map(Secret::values);
+        let (keys, values) = (texts(each().map(|(key, _)| key)), texts(each().map(|(_, it)| it.to_string())));
+        let rows = cx.batch([keys, values, texts(each().map(|(_, it)| it.data_type().to_string()))])?;
+        Ok(std::mem::take(is_due).then(|| rows.into()))
     }
 }
 

@@ -9,7 +9,7 @@ use anabranch::arrow::array::{ArrayRef, Int64Array, ListArray, StructArray};
 use anabranch::arrow::compute::kernels::numeric::mul;
 use anabranch::arrow::datatypes::DataType::{self, Float64, Int64, Utf8};
 use anabranch::arrow::datatypes::{Fields, Int64Type, Schema};
-use anabranch::{Args, Bind, Cardinality, Context, Function, Output, Result, TableFunction};
+use anabranch::{Args, Bind, Cardinality, Context, Function, Output, Result, Statistics, TableFunction};
 
 use crate::columns::{floats, integers, repeated_text, schema, texts};
 use crate::filter_text;
@@ -17,10 +17,12 @@ use crate::filter_text;
 const PARALLEL_PIECES: usize = 24;
 const PARALLEL_BATCH_SIZE: usize = 1000;
 
-pub fn all() -> [Function; 8] {
+pub fn all() -> [Function; 9] {
     let filtered = |function: Function| function.with_projection_pushdown().with_filter_pushdown();
     [
-        filtered(declare::<Sequence>("sequence", "Counts from 0, in steps.")),
+        filtered(declare::<Sequence>("sequence", "Counts from 0, in steps.")).with_unchanging_rows(),
+        declare::<DoubleSequence>("double_sequence", "Counts from 0, in steps that need not be whole.")
+            .with_unchanging_rows(),
         filtered(declare::<Nested>(
             "nested_sequence",
             "Counts from 0, with a struct and a list in each row.",
@@ -47,6 +49,11 @@ trait Numbered: Args {
     fn schema() -> Schema;
     fn layout(&self) -> Layout;
     fn columns(cx: &Context<Self>, rows: Range<usize>) -> Result<Vec<ArrayRef>>;
+
+    /// Those of the column `n`.
+    fn statistics(&self) -> Option<Statistics> {
+        None
+    }
 }
 
 struct Layout {
@@ -77,6 +84,10 @@ impl<A: Numbered> TableFunction for Scan<A> {
 
     async fn bind(&self, bind: &mut Bind<A>) -> Result<Schema> {
         bind.set_cardinality(Cardinality::exactly(bind.args().layout().count as u64));
+        bind.args()
+            .statistics()
+            .into_iter()
+            .for_each(|known| bind.set_statistics("n", known.without_nulls()));
         Ok(A::schema())
     }
 
@@ -129,6 +140,43 @@ impl Numbered for Sequence {
 
     fn columns(cx: &Context<Self>, rows: Range<usize>) -> Result<Vec<ArrayRef>> {
         Ok(vec![multiples(rows, cx.args().increment)?])
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        let last = i64::try_from(self.count.checked_sub(1)?).ok()?.checked_mul(self.increment)?;
+        Some(Statistics::between(0_i64, last))
+    }
+}
+
+#[derive(Args)]
+struct DoubleSequence {
+    /// How many rows to give.
+    #[arg(ge = 0)]
+    count: usize,
+    /// The most rows in a batch.
+    #[arg(default = 2048, ge = 1)]
+    batch_size: usize,
+    /// The step from one row to the next.
+    #[arg(default = 1.0, gt = 0.0)]
+    increment: f64,
+}
+
+impl Numbered for DoubleSequence {
+    fn schema() -> Schema {
+        schema([("n", Float64)])
+    }
+
+    fn layout(&self) -> Layout {
+        Layout::serial(self.count, self.batch_size)
+    }
+
+    fn columns(cx: &Context<Self>, rows: Range<usize>) -> Result<Vec<ArrayRef>> {
+        Ok(vec![floats(rows.map(|row| row as f64 * cx.args().increment))])
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        let last = self.count.checked_sub(1)? as f64 * self.increment;
+        self.increment.is_finite().then(|| Statistics::between(0.0, last))
     }
 }
 

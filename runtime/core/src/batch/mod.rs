@@ -15,7 +15,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 pub(crate) use self::chunk::{Chunk, without_unused_bytes};
 pub(crate) use self::unpacked::{LEAST_ROW_WEIGHT, may_expand, rows_within};
-use crate::error::suggestion;
+use crate::error::{list, suggestion};
 use crate::{Error, Result};
 
 /// Spools and results are stored in chunks of about this size.
@@ -106,4 +106,9 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<(SchemaRef, Vec<RecordBatch>)> {
         Ok((reader.schema(), reader.collect::<Result<_, _>>()?))
     };
     read().map_err(|error: arrow::error::ArrowError| Error::unreadable("Arrow data", error))
+}
+
+/// A schema's columns, for a message.
+pub(crate) fn spell(schema: &Schema) -> String {
+    list(schema.fields().iter().map(|field| format!("{}: {}", field.name(), field.data_type())))
 }

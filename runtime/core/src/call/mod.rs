@@ -1,5 +1,6 @@
 //! What a caller asks for.
 
+mod attach;
 mod hints;
 mod request;
 mod row_errors;
@@ -11,6 +12,8 @@ use std::time::Duration;
 
 use anabranch_filter::Filter;
 
+pub use self::attach::{Attach, AttachOptions, TableName};
+pub(crate) use self::attach::{TableTerms, schema_changed};
 pub use self::hints::{At, CopyFile, OrderBy, Sample};
 pub use self::request::{Columns, Paging, Request};
 pub use self::row_errors::{MaxErrors, OnError};
@@ -42,6 +45,12 @@ impl Call {
         Self::of(Arc::new(Request { function: function.into(), ..Request::default() }))
     }
 
+    /// A scan of a table, in the catalog that [`attach`](Self::attach) names, or else in the one that has every function.
+    pub fn table(schema: impl Into<String>, name: impl Into<String>) -> Self {
+        let table = TableName { schema: schema.into(), name: name.into(), fingerprint: None };
+        Self::new(format!("{}.{}", table.schema, table.name)).edit(|request| request.table = Some(table))
+    }
+
     pub(crate) fn of(request: Arc<Request>) -> Self {
         Self { request, secrets: Secrets::default(), principal: String::new(), ephemeral: false }
     }
@@ -59,6 +68,19 @@ impl Call {
     /// Passes a setting. The function need not use it, but one of the runtime's functions must.
     pub fn setting(self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.edit(|request| request.settings.push((name.into(), value.into())))
+    }
+
+    /// Makes the call through a catalog, whose options the function can then [read](crate::Bind::attach_options).
+    pub fn attach(self, attach: Attach) -> Self {
+        self.edit(|request| request.attach = Some(attach))
+    }
+
+    /// Refuses a [table's](Self::table) scan with `schema_changed`, unless the table still has this
+    /// [fingerprint](crate::catalog::Table::fingerprint).
+    pub fn fingerprint(self, listed: impl Into<String>) -> Self {
+        self.edit(|request| {
+            request.table.as_mut().map_or((), |table| table.fingerprint = Some(listed.into()))
+        })
     }
 
     /// Lends a secret. It is never stored, so an execution that is [found](crate::Runtime::execution) again
@@ -132,7 +154,7 @@ impl Call {
     /// again pays only for the rest. It is for a scalar or a row transform, on a store that outlives the process.
     ///
     /// An answer is found by the principal, the job, the function, its [state version](crate::Function::with_state_version),
-    /// the constants and the row's values. So equal rows share one. Failures are not recorded.
+    /// the constants, the attach options and the row's values. So equal rows share one. Failures are not recorded.
     pub fn job(self, name: impl Into<String>) -> Self {
         self.edit(|request| request.job = Some(name.into()))
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anabranch_filter::Filter;
 use arrow::datatypes::Schema;
 
+use super::{Attach, AttachOptions, TableName, TableTerms};
 use crate::batch::{find_column, places};
 use crate::error::{list, suggestion};
 use crate::{At, CopyFile, Error, MaxErrors, OnError, OrderBy, Result, Sample, Value};
@@ -35,9 +36,24 @@ pub struct Request {
     pub max_errors: Option<MaxErrors>,
     /// Whether replies without rows tell the [counts](crate::Reply::counts) while a batch is being answered.
     pub progress: bool,
+    pub attach: Option<Attach>,
+    pub table: Option<TableName>,
+    /// What `attach` becomes when the call is [resolved](crate::front_end::resolve).
+    pub(crate) attach_options: AttachOptions,
+    /// What `table` becomes, beside the function and its arguments.
+    pub(crate) terms: Option<TableTerms>,
 }
 
 impl Request {
+    /// Whether it is the scan of a table, resolved or not.
+    pub fn reads_table(&self) -> bool {
+        self.table.is_some() || self.terms.is_some()
+    }
+
+    pub(crate) fn is_resolved(&self) -> bool {
+        self.attach.is_none() && self.table.is_none()
+    }
+
     /// Whether each row needs an answer of its own, to record or to fail alone.
     pub(crate) fn is_by_row(&self) -> bool {
         self.job.is_some() || self.on_error != OnError::Fail

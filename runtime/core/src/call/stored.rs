@@ -10,7 +10,7 @@ use anabranch_filter::Filter;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{At, Columns, CopyFile, OrderBy, Paging, Request, Sample};
+use super::{At, AttachOptions, Columns, CopyFile, OrderBy, Paging, Request, Sample, TableTerms};
 use crate::{Error, Result, Value, batch};
 
 #[derive(Serialize, Deserialize)]
@@ -18,6 +18,14 @@ enum Stored {
     V1(RequestV1),
     WithDeadline(RequestV1, Duration),
     WithRowOptions(RequestV1, Option<Duration>, RowOptionsV1),
+    WithCatalog(RequestV1, Option<Duration>, RowOptionsV1, CatalogV1),
+}
+
+#[derive(Serialize, Deserialize)]
+struct CatalogV1 {
+    attach_options: Vec<(String, Value)>,
+    /// Its title, its columns as an Arrow IPC stream, and its required filters.
+    table: Option<(String, Bytes, Vec<Vec<String>>)>,
 }
 
 /// The ones that can grow are kept as their text.
@@ -63,13 +71,18 @@ enum PagingV1 {
 impl Request {
     pub(crate) fn encode(&self) -> Result<Bytes> {
         let request = RequestV1::new(self.clone())?;
+        let row_options = || RowOptionsV1 {
+            job: self.job.clone(),
+            on_error: self.on_error.to_string(),
+            max_errors: self.max_errors.map(|most| most.to_string()),
+            progress: self.progress,
+        };
         let stored = postcard::to_stdvec(&match self.deadline {
+            deadline if self.terms.is_some() || !self.attach_options.0.is_empty() => {
+                Stored::WithCatalog(request, deadline, row_options(), CatalogV1::new(self)?)
+            }
             deadline if self.is_by_row() || self.max_errors.is_some() || self.progress => {
-                let (on_error, max_errors) =
-                    (self.on_error.to_string(), self.max_errors.map(|most| most.to_string()));
-                let options =
-                    RowOptionsV1 { job: self.job.clone(), on_error, max_errors, progress: self.progress };
-                Stored::WithRowOptions(request, deadline, options)
+                Stored::WithRowOptions(request, deadline, row_options())
             }
             None => Stored::V1(request),
             Some(deadline) => Stored::WithDeadline(request, deadline),
@@ -83,16 +96,41 @@ impl Request {
             Stored::WithDeadline(request, deadline) => {
                 Self { deadline: Some(deadline), ..request.into_request()? }
             }
-            Stored::WithRowOptions(
-                request,
-                deadline,
-                RowOptionsV1 { job, on_error, max_errors, progress },
-            ) => {
-                let (on_error, max_errors) =
-                    (on_error.parse()?, max_errors.map(|most| most.parse()).transpose()?);
-                Self { deadline, job, on_error, max_errors, progress, ..request.into_request()? }
+            Stored::WithRowOptions(request, deadline, options) => {
+                options.add_to(Self { deadline, ..request.into_request()? })?
+            }
+            Stored::WithCatalog(request, deadline, options, catalog) => {
+                catalog.add_to(options.add_to(Self { deadline, ..request.into_request()? })?)?
             }
         }))
+    }
+}
+
+impl RowOptionsV1 {
+    fn add_to(self, request: Request) -> Result<Request> {
+        let Self { job, on_error, max_errors, progress } = self;
+        let (on_error, max_errors) = (on_error.parse()?, max_errors.map(|most| most.parse()).transpose()?);
+        Ok(Request { job, on_error, max_errors, progress, ..request })
+    }
+}
+
+impl CatalogV1 {
+    fn new(request: &Request) -> Result<Self> {
+        let table = request.terms.clone().map(|TableTerms { title, columns, required_filters }| {
+            batch::encode(&columns, &[]).map(|columns| (title, columns, required_filters))
+        });
+        Ok(Self { attach_options: request.attach_options.0.clone(), table: table.transpose()? })
+    }
+
+    fn add_to(self, request: Request) -> Result<Request> {
+        let terms = self.table.map(|(title, columns, required_filters)| {
+            batch::decode(&columns).map(|(columns, _)| TableTerms { title, columns, required_filters })
+        });
+        Ok(Request {
+            attach_options: AttachOptions(self.attach_options),
+            terms: terms.transpose()?,
+            ..request
+        })
     }
 }
 
@@ -198,6 +236,26 @@ mod tests {
         let bytes = b"\x02\x01f\0\0\0\0\0\0\0\0\0\0\0\0\0\x01\x01j\x04null\x01\x040.5%\0";
         assert_eq!(call.request.encode().unwrap(), bytes[..]);
         assert_eq!(format!("{:?}", Request::decode(bytes).unwrap()), format!("{:?}", call.request));
+    }
+
+    #[test]
+    fn the_layout_with_a_catalog_stays() {
+        let (value, columns) = (Value::from(7), Arc::new(arrow::datatypes::Schema::empty()));
+        let parts = (value.clone(), batch::encode(&columns, &[]).unwrap());
+        let call = Call::new("f").edit(|request| {
+            request.attach_options = AttachOptions(vec![("o".into(), value)]);
+            request.terms =
+                Some(TableTerms { title: "t".into(), columns, required_filters: vec![vec!["a".into()]] });
+        });
+        let bytes = [
+            &b"\x03\x01f\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x04fail\0\0\x01\x01o"[..],
+            &postcard::to_stdvec(&parts.0).unwrap(),
+            b"\x01\x01t",
+            &postcard::to_stdvec(&parts.1).unwrap(),
+            b"\x01\x01\x01a",
+        ];
+        assert_eq!(call.request.encode().unwrap(), bytes.concat());
+        assert_eq!(format!("{:?}", Request::decode(&bytes.concat()).unwrap()), format!("{:?}", call.request));
     }
 
     #[test]

@@ -18,8 +18,8 @@ use crate::memory::Account;
 use crate::scheduler::Timer;
 use crate::tally::Tally;
 use crate::{
-    At, CopyFile, Error, ErrorKind, Level, OrderBy, Reservation, Result, Sample, Secret, SecretLookup,
-    Validators,
+    At, AttachOptions, CopyFile, Error, ErrorKind, Level, OrderBy, Reservation, Result, Sample, Secret,
+    SecretLookup, Statistics, Validators,
 };
 
 /// What is known of a call before it is bound, and what `bind` says beside its schema.
@@ -37,6 +37,7 @@ pub(crate) struct Environment {
 #[derive(Default)]
 pub(crate) struct BindNotes {
     pub(crate) cardinality: Cardinality,
+    pub(crate) statistics: Vec<(String, Statistics)>,
     pub(crate) lookups: Vec<SecretLookup>,
     pub(crate) extension_type: Option<ExtensionType>,
 }
@@ -121,6 +122,11 @@ impl<A> Bind<A> {
         &self.environment.principal
     }
 
+    /// The options of the catalog that the call is made [through](crate::Call::attach).
+    pub fn attach_options(&self) -> &AttachOptions {
+        &self.environment.request.attach_options
+    }
+
     /// The place of the input column that has this name, or an error for the caller that suggests one.
     pub fn input_column(&self, name: &str) -> Result<usize> {
         find_column(self.input_schema(), name)
@@ -163,6 +169,14 @@ impl<A> Bind<A> {
         self.environment.notes.lock().cardinality = cardinality;
     }
 
+    /// Tells it the bounds of an output column. Only a function with
+    /// [unchanging rows](crate::Function::with_unchanging_rows) may.
+    pub fn set_statistics(&mut self, column: impl Into<String>, statistics: Statistics) {
+        let (column, all) = (column.into(), &mut self.environment.notes.lock().statistics);
+        all.retain(|(earlier, _)| *earlier != column);
+        all.push((column, statistics));
+    }
+
     /// As [`Context::outside_deadline`].
     pub fn outside_deadline<F: Future>(&self, wait: F) -> impl Future<Output = F::Output> {
         self.timer.excuse(wait)
@@ -198,6 +212,11 @@ impl<A> Context<A> {
     /// Who is calling. Without authentication that is `""`.
     pub fn principal(&self) -> &str {
         &self.scope.environment.principal
+    }
+
+    /// The options of the catalog that the call is made [through](crate::Call::attach).
+    pub fn attach_options(&self) -> &AttachOptions {
+        &self.scope.environment.request.attach_options
     }
 
     /// The substream that this call belongs to, or `None` in a plan or a finalize.

@@ -34,6 +34,8 @@ pub struct Metadata {
     pub secrets: Vec<SecretLookup>,
     /// The kinds of secret that it introduces.
     pub secret_types: Vec<SecretType>,
+    /// Whether the same call gives the same rows for ever.
+    pub has_unchanging_rows: bool,
     pub(crate) checking_arguments: Vec<String>,
 }
 
@@ -143,13 +145,20 @@ impl Function {
         self.declare(|metadata| metadata.time_travel = true)
     }
 
+    /// Promises that the same call of a table function gives the same rows for ever, so that it may
+    /// [state their bounds](crate::Bind::set_statistics).
+    pub fn with_unchanging_rows(self) -> Self {
+        self.declare(|metadata| metadata.has_unchanging_rows = true)
+    }
+
     /// Offers it as a COPY format: FROM for a table function, and TO for a buffering one. The statement's
     /// options are its named arguments, and the file goes to its argument `path`, if it has one.
     pub fn with_copy_format(self, format: impl Into<String>) -> Self {
         self.declare(|metadata| metadata.copy_format = Some(format.into()))
     }
 
-    /// Offers a table function that needs no argument as a table too, which SQL's `AT` clause requires.
+    /// Offers a table function that needs no argument as a table too, which SQL's `AT` clause requires. It is short for a
+    /// [`Table`](crate::catalog::Table) in the schema `main` of the catalog that has every function.
     pub fn with_table(self, name: impl Into<String>) -> Self {
         self.declare(|metadata| metadata.table = Some(name.into()))
     }

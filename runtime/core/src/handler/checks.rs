@@ -9,9 +9,8 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::Reply;
 use crate::args::convert;
-use crate::batch::{assemble, halves, places, weight};
+use crate::batch::{assemble, halves, places, spell, weight};
 use crate::call::Request;
-use crate::error::list;
 use crate::{Error, Function, Kind, Output, Result};
 
 const PARENT_ROW: &str = "parent_row";
@@ -111,10 +110,6 @@ fn mismatch(expected: &Schema, given: &Schema) -> Error {
     ))
 }
 
-pub(super) fn spell(schema: &Schema) -> String {
-    list(schema.fields().iter().map(|field| format!("{}: {}", field.name(), field.data_type())))
-}
-
 /// Checks what comes out of a handler, filters it, and cuts it to what the caller asked for.
 pub(crate) struct Shape {
     kind: Kind,
@@ -133,9 +128,13 @@ pub(crate) struct Shape {
 
 impl Shape {
     pub(super) fn new(function: &Function, request: &Request, bound: SchemaRef) -> Result<Self> {
+        let shown = request.terms.as_ref().map(|table| table.admit(&bound)).transpose()?;
+        let shown = shown.filter(|shown| *shown != bound);
         let projection = request.columns.as_ref().map(|columns| columns.resolve(&bound)).transpose()?;
+        // A batch that is put together anew is checked for the NULLs that its table forbids.
+        let projection = projection.or_else(|| shown.as_ref().map(|it| (0..it.fields().len()).collect()));
         let projected = match &projection {
-            Some(indices) => Arc::new(bound.project(indices)?),
+            Some(indices) => Arc::new(shown.as_ref().unwrap_or(&bound).project(indices)?),
             None => bound.clone(),
         };
         let is_wanted = projection.as_ref().map(|indices| {

@@ -15,13 +15,13 @@ use tracing::Instrument;
 
 pub(crate) use self::by_row::ByRow;
 use self::by_row::check_error_column;
-use self::checks::{Intake, Shape, spell};
+use self::checks::{Intake, Shape};
 pub(crate) use self::checks::{check_same_columns, nullable};
 pub use self::reply::Reply;
 pub(crate) use self::resolve::check_constants;
 use self::resolve::{Resolved, resolve};
 use crate::args::Supplied;
-use crate::batch::find_column;
+use crate::batch::{find_column, spell};
 use crate::call::{Request, Secrets};
 use crate::error::Phase;
 use crate::function::kernel::Bound;
@@ -108,8 +108,8 @@ impl Binding {
         } else {
             (None, schema)
         };
+        let shape = Shape::new(function, request, schema.clone())?;
         let filters = request.filter.as_ref().map(|filter| History::bind(filter, &schema)).transpose()?;
-        let shape = Shape::new(function, request, schema)?;
         Ok(Self {
             function: function.clone(),
             intake,
@@ -169,6 +169,9 @@ impl Binding {
     }
 
     pub(crate) async fn plan(&self, invocation: &Invocation) -> Result<Vec<Bytes>> {
+        if let Some(table) = &invocation.call.request.terms {
+            table.check_filters(&predicates(self.filters.as_ref()))?;
+        }
         let span = tracing::debug_span!(parent: &invocation.span, "call", phase = "plan");
         let timer = Timer::new(&invocation.lane, None);
         let plan = self.bound()?.plan(self.scope(None, &timer, &invocation.account())).instrument(span);

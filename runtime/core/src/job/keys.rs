@@ -7,10 +7,10 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
 use sha2::{Digest, Sha256};
 
-use crate::Call;
 use crate::args::Supplied;
 use crate::args::field::Item;
 use crate::cells::{CellWriter, put_bytes, put_length, spell_type};
+use crate::{Call, Value};
 
 /// Makes the keys of one call: the first 128 bits of a SHA-256.
 pub(crate) struct Keys([u8; 32]);
@@ -46,11 +46,13 @@ impl Keys {
                 if let Item::Constant(value) = item
                     && (items.len() > 1 || !value.is_null())
                 {
-                    let spelled = spell_type(&Field::new("", value.data_type().clone(), true));
-                    [name, &spelled].iter().for_each(|text| put_bytes(text.as_bytes(), &mut bytes));
-                    CellWriter::new(std::slice::from_ref(value.array())).put(0, &mut bytes);
+                    put_value(name, value, &mut bytes);
                 }
             }
+        }
+        // No parameter's name has a space.
+        for (name, value) in request.attach_options.iter().filter(|(_, value)| !value.is_null()) {
+            put_value(&format!("attach {name}"), value, &mut bytes);
         }
         Self(Sha256::digest(bytes).into())
     }
@@ -71,6 +73,12 @@ impl Keys {
     pub(crate) fn after(key: &Key, page: &[u8]) -> Key {
         shortened(Sha256::new_with_prefix(key).chain_update(page))
     }
+}
+
+fn put_value(name: &str, value: &Value, bytes: &mut Vec<u8>) {
+    let spelled = spell_type(&Field::new("", value.data_type().clone(), true));
+    [name, &spelled].iter().for_each(|text| put_bytes(text.as_bytes(), bytes));
+    CellWriter::new(std::slice::from_ref(value.array())).put(0, bytes);
 }
 
 fn shortened(hasher: Sha256) -> Key {

@@ -120,7 +120,12 @@ impl Storage {
         Ok(self.matching(&Glob::parse(&path)?)?.into_iter().map(|entry| entry.path).collect())
     }
 
-    fn matching(&self, glob: &Glob) -> Result<Vec<Entry>> {
+    /// The files that a glob matches, of which there may be none.
+    pub fn any_matching(&self, pattern: &Path) -> Result<Vec<Entry>> {
+        self.all_matches(&Glob::parse(&self.0.locate(pattern)?)?)
+    }
+
+    fn all_matches(&self, glob: &Glob) -> Result<Vec<Entry>> {
         let mut found = Vec::new();
         self.0.each_match(glob, &mut |path, version| {
             found.push(self.entry(path, version));
@@ -131,6 +136,11 @@ impl Storage {
         })?;
         found.sort_by(|a, b| a.path.cmp(&b.path));
         found.dedup_by(|a, b| a.path == b.path);
+        Ok(found)
+    }
+
+    fn matching(&self, glob: &Glob) -> Result<Vec<Entry>> {
+        let found = self.all_matches(glob)?;
         match (found.is_empty(), glob.is_folder) {
             (true, true) => Err(Error::invalid("no file is there")),
             (true, false) => {

@@ -3,6 +3,7 @@
 mod domain;
 mod exact;
 mod narrow;
+mod pinned;
 
 use std::ops::Bound;
 
@@ -12,6 +13,7 @@ use arrow::datatypes::DataType;
 use self::domain::{Domain, Interval};
 pub(crate) use self::exact::exactly;
 use self::narrow::Column;
+pub use self::pinned::find_path;
 use crate::{FromValue, Literal, Predicates};
 
 /// What is known of a column's values in some part of the data, such as a file or a partition.

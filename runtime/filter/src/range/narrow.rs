@@ -13,7 +13,7 @@ use crate::{Expression, FromValue, Function, Values};
 
 /// The column in question.
 pub(super) struct Column<'a> {
-    index: usize,
+    pub(super) index: usize,
     pub(super) data_type: &'a DataType,
 }
 
@@ -93,11 +93,11 @@ impl<'a> Column<'a> {
         Some(Interval { lower: Included(prefix), upper: end.map_or(Unbounded, Excluded) })
     }
 
-    fn is(&self, expression: &Expression) -> bool {
+    pub(super) fn is(&self, expression: &Expression) -> bool {
         matches!(expression, Expression::Column { index, .. } if *index == self.index)
     }
 
-    fn values(&self, values: &Values) -> Option<ArrayRef> {
+    pub(super) fn values(&self, values: &Values) -> Option<ArrayRef> {
         values.field.extension_type_name().is_none().then(|| exactly(&values.array, self.data_type))?
     }
 }

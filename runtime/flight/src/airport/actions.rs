@@ -1,6 +1,7 @@
 //! `DoAction`: all that Airport asks before rows flow.
 
-use anabranch_core::{Error, ErrorKind, Kind, Result};
+use anabranch_core::front_end::Attached;
+use anabranch_core::{At, Kind, Result};
 use arrow_flight::{Action, FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
 use bytes::Bytes;
 use prost::Message;
@@ -19,11 +20,19 @@ struct CatalogRequest {
     catalog_name: String,
 }
 
-#[derive(Deserialize)]
+/// Of a table function, or of a table that has an AT clause.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct BindRequest {
     descriptor: Bytes,
     parameters: Bytes,
     table_input_schema: Bytes,
+    at_unit: String,
+    at_value: String,
+}
+
+pub(super) fn at(unit: String, value: String) -> Option<At> {
+    (!unit.is_empty()).then(|| At::new(unit, value))
 }
 
 impl Airport {
@@ -31,35 +40,34 @@ impl Airport {
         let Action { r#type: name, body } = opening(&self.runtime, reader.only_message()).await?;
         let result = match name.as_str() {
             "create_transaction" => {
-                self.check_catalog(&body)?;
+                self.catalog_in(&body).map(drop)?;
                 msgpack::encode(&json!({"identifier": null}))?
             }
             "list_schemas" => {
-                self.check_catalog(&body)?;
-                msgpack::compress(&catalog::root())?
+                msgpack::compress(&catalog::root(self.catalog_in(&body)?.fresh().await?.catalog()))?
             }
             "catalog_version" => msgpack::encode(&catalog::version())?,
-            "table_function_flight_info" => self.bind(msgpack::decode(&body)?).await?.encode_to_vec().into(),
+            "table_function_flight_info" | "flight_info" => {
+                self.bind(msgpack::decode(&body)?).await?.encode_to_vec().into()
+            }
             "endpoints" => msgpack::encode(&[Bytes::from(only_endpoint(body).encode_to_vec())])?,
             _ => {
-                let problem = format!("the catalog holds only functions, so it has no action {name:?}");
+                let problem = format!("the catalog is read-only, so it has no action {name:?}");
                 return Err(invalid("unknown_action", problem));
             }
         };
         Ok(send_each([arrow_flight::Result::new(result)]))
     }
 
-    fn check_catalog(&self, body: &[u8]) -> Result<()> {
+    fn catalog_in(&self, body: &[u8]) -> Result<Attached> {
         let CatalogRequest { catalog_name } = msgpack::decode(body)?;
-        if catalog_name == self.catalog_name() {
-            return Ok(());
-        }
-        let problem = format!("the catalog here is {:?}, and not {catalog_name:?}", self.catalog.name);
-        Err(Error::new(ErrorKind::NotFound, "unknown_catalog", problem))
+        self.attached(&catalog_name)
     }
 
     async fn bind(&self, request: BindRequest) -> Result<FlightInfo> {
-        let call = self.call(&request.descriptor, &request.parameters)?;
+        let call = self
+            .call(&request.descriptor, &request.parameters, at(request.at_unit, request.at_value))
+            .await?;
         let input_schema = match &request.table_input_schema[..] {
             [] => None,
             schema => {

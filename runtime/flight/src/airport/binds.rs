@@ -13,7 +13,7 @@ use arrow::datatypes::{DataType, Schema};
 const REMEMBERED: usize = 50_000;
 
 /// Hashes, of what names a bind and of its columns.
-pub(super) struct Binds {
+pub(crate) struct Binds {
     hasher: RandomState,
     columns: Recent<u64, u64>,
 }

@@ -1,29 +1,33 @@
-//! The catalog: one schema, and the functions on offer in it.
+//! A catalog's schemas, and the tables and functions on offer in them. Airport has no views or macros.
 
-use anabranch_core::front_end::snake_case;
-use anabranch_core::{Error, ErrorKind, Function, Kind, Result};
+use anabranch_core::catalog::{Catalog, Column, MAIN, Table};
+use anabranch_core::front_end::{Attached, snake_case};
+use anabranch_core::{Kind, Result};
+use anabranch_values::is_foreign_to_duckdb;
+use arrow::datatypes::{Field, FieldRef, Fields, Schema};
 use arrow_flight::{Criteria, FlightDescriptor, FlightInfo};
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::offer::{self, Signature};
+use super::output::plain_schema;
 use super::{Airport, msgpack};
 use crate::service::{Messages, opening, send_each};
 use crate::wire::{Reader, schema_bytes};
 
-/// DuckDB looks here for `catalog.function()`, whatever a catalog calls its default.
-const SCHEMA: &str = "main";
-
-/// The `app_metadata` of a function's `FlightInfo`.
-#[derive(Serialize)]
+/// The `app_metadata` of a listed `FlightInfo`.
+#[derive(Default, Serialize)]
 struct Entry<'a> {
     r#type: &'a str,
     catalog: &'a str,
     schema: &'a str,
     name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    comment: Option<&'a str>,
     description: &'a str,
-    input_schema: Bytes,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input_schema: Option<Bytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     extra_data: Option<Bytes>,
 }
@@ -33,44 +37,76 @@ pub(super) fn version() -> Value {
 }
 
 /// With no contents here, Airport asks `ListFlights` for them.
-pub(super) fn root() -> Value {
+pub(super) fn root(catalog: &Catalog) -> Value {
     let contents = json!({"sha256": "", "url": null, "serialized": null});
-    let schema = json!({"name": SCHEMA, "description": "", "tags": {}, "contents": contents});
-    json!({"contents": contents, "version_info": version(), "schemas": [schema]})
+    let schemas = Value::from_iter(catalog.schemas.iter().map(|schema| {
+        let tags = Value::from_iter(schema.tags.iter().cloned());
+        json!({"name": schema.name, "description": schema.comment, "tags": tags, "contents": contents})
+    }));
+    json!({"contents": contents, "version_info": version(), "schemas": schemas})
 }
 
 impl Airport {
     pub(super) async fn list_flights(self, reader: Reader) -> Result<Messages> {
         let Criteria { .. } = opening(&self.runtime, reader.only_message()).await?;
-        if let Some(other) = self.schema_filter.as_ref().filter(|name| !name.is_empty() && *name != SCHEMA) {
-            let problem = format!("the only schema here is {SCHEMA:?}, and not {other:?}");
-            return Err(Error::new(ErrorKind::NotFound, "unknown_schema", problem));
+        let attached = self.attached(&self.catalog)?.recent().await?;
+        let asked = self.schema_filter.as_ref().map(|name| String::from_utf8_lossy(name.as_bytes()));
+        let schema = attached.schema(asked.as_deref().filter(|name| !name.is_empty()).unwrap_or(MAIN))?;
+        let entry = |name| Entry { catalog: &self.catalog, schema: &schema.name, name, ..Entry::default() };
+        let (tables, mut infos) = (attached.tables(schema).await, Vec::new());
+        for (name, overloads) in attached.functions(&schema.name) {
+            for signature in offer::signatures(overloads).into_iter().flatten() {
+                infos.push(function_info(&attached, entry(name), &signature)?);
+            }
         }
-        let mut names: Vec<_> = self.runtime.functions_for(&self.principal).map(Function::name).collect();
-        names.dedup();
-        let mut infos = Vec::new();
-        for name in names {
-            for signature in offer::signatures(self.runtime.function(name)?).into_iter().flatten() {
-                infos.push(self.info(&signature)?);
+        for table in &tables {
+            match table.columns.iter().find(|column| is_foreign_to_duckdb(column.field.data_type())) {
+                None => infos.push(table_info(&attached, entry(&table.name), table)?),
+                Some(column) => {
+                    tracing::warn!(table = table.name, column = column.name(), "DuckDB lacks a column's type")
+                }
             }
         }
         Ok(send_each(infos))
     }
+}
 
-    fn info(&self, Signature { function, arguments, result }: &Signature<'_>) -> Result<FlightInfo> {
-        let is_scalar = function.kind() == Kind::Scalar;
-        let stability = snake_case(function.metadata().stability);
-        let entry = Entry {
-            r#type: if is_scalar { "scalar_function" } else { "table_function" },
-            catalog: self.catalog_name(),
-            schema: SCHEMA,
-            name: function.name(),
-            description: function.description(),
-            input_schema: schema_bytes(arguments)?,
-            extra_data: is_scalar.then(|| msgpack::encode(&json!({"stability": stability}))).transpose()?,
-        };
-        Ok(FlightInfo { schema: schema_bytes(result)?, ..FlightInfo::new() }
-            .with_descriptor(FlightDescriptor::new_path(vec![function.name().to_owned()]))
-            .with_app_metadata(msgpack::encode(&entry)?))
-    }
+fn function_info(attached: &Attached, entry: Entry<'_>, signature: &Signature<'_>) -> Result<FlightInfo> {
+    let (Signature { function, arguments, result }, catalog) = (signature, attached.catalog());
+    let is_scalar = function.kind() == Kind::Scalar;
+    let stability = snake_case(function.metadata().stability);
+    let entry = Entry {
+        r#type: if is_scalar { "scalar_function" } else { "table_function" },
+        description: function.description(),
+        input_schema: Some(schema_bytes(arguments)?),
+        extra_data: is_scalar.then(|| msgpack::encode(&json!({"stability": stability}))).transpose()?,
+        ..entry
+    };
+    let through = (!attached.is_home() || !catalog.options.is_empty()).then_some(&*catalog.name);
+    info(through.into_iter().chain([function.name()]), result, &entry)
+}
+
+/// Airport computes no columns, so the generated ones are left out.
+fn table_info(attached: &Attached, entry: Entry<'_>, table: &Table) -> Result<FlightInfo> {
+    let field = |(field, column): (&FieldRef, &Column)| {
+        let mut field = Field::clone(field);
+        // A source's own `default` would be parsed as SQL.
+        field.metadata_mut().insert("default".to_owned(), column.default.clone().unwrap_or_default());
+        field.metadata_mut().insert("comment".to_owned(), column.comment.clone());
+        field
+    };
+    let columns =
+        Fields::from_iter(plain_schema(&table.scan_schema()).fields().iter().zip(&table.columns).map(field));
+    let path = [&attached.catalog().name, entry.schema, &table.name, &table.fingerprint];
+    info(path, &Schema::new(columns), &Entry { r#type: "table", comment: Some(&table.comment), ..entry })
+}
+
+fn info<'a>(
+    path: impl IntoIterator<Item = &'a str>,
+    columns: &Schema,
+    entry: &Entry<'_>,
+) -> Result<FlightInfo> {
+    Ok(FlightInfo { schema: schema_bytes(columns)?, ..FlightInfo::new() }
+        .with_descriptor(FlightDescriptor::new_path(path.into_iter().map(str::to_owned).collect()))
+        .with_app_metadata(msgpack::encode(entry)?))
 }

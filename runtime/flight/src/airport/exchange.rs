@@ -33,7 +33,7 @@ struct Start {
 impl Airport {
     pub(super) async fn do_exchange(self, mut reader: Reader) -> Result<Messages> {
         let start = opening(&self.runtime, read_start(&mut reader)).await?;
-        let call = self.call(&start.descriptor, &start.preamble.parameters)?;
+        let call = self.call(&start.descriptor, &start.preamble.parameters, None).await?;
         let is_scalar =
             self.runtime.function_for(&self.principal, call.function())?[0].kind() == Kind::Scalar;
         let (resends, mut chunks) = (Resends::default(), read_batches(reader).boxed());

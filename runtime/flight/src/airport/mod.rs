@@ -1,6 +1,6 @@
 //! The dialect of DuckDB's Airport extension.
 //!
-//! The catalog has two names. Under the plain one no call depends on an earlier one, so any replica can answer it.
+//! A catalog has two names. Under the plain one no call depends on an earlier one, so any replica can answer it.
 //! Under the strict one the server refuses what Airport might get wrong, even where it would have been right.
 
 mod actions;
@@ -18,15 +18,15 @@ mod validity;
 
 use std::sync::Arc;
 
-use anabranch_core::front_end::Account;
-use anabranch_core::{Call, Param, Result, Runtime};
+use anabranch_core::front_end::{Account, Attached, attached, home, resolve};
+use anabranch_core::{At, Attach, Call, Param, Result, Runtime};
 use arrow::datatypes::Schema;
 use arrow_flight::FlightDescriptor;
 use http::{HeaderMap, HeaderValue};
 use prost::Message;
 
 use self::answers::Guard;
-use self::binds::Binds;
+pub(crate) use self::binds::Binds;
 use crate::call::value;
 use crate::service::{FlightService, Messages};
 use crate::wire::Reader;
@@ -47,18 +47,12 @@ const STRICT: &str = "_strict";
 /// The header that names the schema whose functions `ListFlights` asks for.
 const SCHEMA_FILTER: &str = "airport-list-flights-filter-schema";
 
-/// What the calls to one service share.
-pub(crate) struct Catalog {
-    name: String,
-    strict_name: String,
-    binds: Binds,
-}
-
-impl Catalog {
-    pub(crate) fn new(name: impl Into<String>) -> Arc<Self> {
-        let name = name.into();
-        Arc::new(Self { strict_name: format!("{name}{STRICT}"), name, binds: Binds::default() })
-    }
+/// The catalog that a name stands for, and whether it is the strict name.
+fn catalog_named<'a>(runtime: &Runtime, name: &'a str) -> (&'a str, bool) {
+    let exists = |name: &str| runtime.catalogs().iter().any(|it| it.name.eq_ignore_ascii_case(name));
+    name.strip_suffix(STRICT)
+        .filter(|plain| !exists(name) && exists(plain))
+        .map_or((name, false), |it| (it, true))
 }
 
 /// Whether a call is in this dialect.
@@ -72,7 +66,9 @@ pub(crate) struct Airport {
     principal: String,
     account: Account,
     max_message_bytes: usize,
-    catalog: Arc<Catalog>,
+    binds: Arc<Binds>,
+    /// As the client spelled it.
+    catalog: String,
     is_strict: bool,
     guard: Guard,
     trace_id: Option<HeaderValue>,
@@ -86,9 +82,11 @@ impl Airport {
         account: Account,
         headers: &HeaderMap,
     ) -> Self {
-        let (runtime, catalog) = (service.runtime.clone(), service.catalog.clone());
+        let (runtime, binds) = (service.runtime.clone(), service.airport_binds.clone());
         let [trace_id, schema_filter] = [TRACE_ID, SCHEMA_FILTER].map(|name| headers.get(name).cloned());
-        let is_strict = headers.get(CATALOG).is_some_and(|name| name == catalog.strict_name.as_str());
+        let catalog =
+            headers.get(CATALOG).and_then(|name| name.to_str().ok()).unwrap_or(home(&runtime)).to_owned();
+        let (_, is_strict) = catalog_named(&runtime, &catalog);
         let guard = match (is_strict, service.allows_airport_joins) {
             (true, _) => Guard::Always,
             (false, false) => Guard::IfRowsFlowed,
@@ -100,6 +98,7 @@ impl Airport {
             principal,
             account,
             max_message_bytes,
+            binds,
             catalog,
             is_strict,
             guard,
@@ -114,23 +113,44 @@ impl Airport {
             "ListFlights" => self.list_flights(reader).await,
             "DoGet" => self.do_get(reader).await,
             "DoExchange" => self.do_exchange(reader).await,
-            _ => Err(invalid("not_offered", "with Airport, ATTACH the catalog and call its functions")),
+            _ => Err(invalid(
+                "not_offered",
+                "with Airport, ATTACH a catalog, and read its tables or call its functions",
+            )),
         }
     }
 
-    /// A call to the function that a descriptor names. `arguments` is an IPC stream of one row, or empty.
-    fn call(&self, descriptor: &[u8], arguments: &[u8]) -> Result<Call> {
+    /// Airport has no attach options, so each has its default.
+    fn attached(&self, name: &str) -> Result<Attached> {
+        attached(&self.runtime, &Attach::new(catalog_named(&self.runtime, name).0), &self.principal)
+    }
+
+    /// The call that a descriptor names. A function's `arguments` are an IPC stream of one row, or empty.
+    async fn call(&self, descriptor: &[u8], arguments: &[u8], at: Option<At>) -> Result<Call> {
         let FlightDescriptor { path, .. } = FlightDescriptor::decode(descriptor).map_err(bad_request)?;
-        let [name] = &path[..] else {
-            return Err(bad_request("a descriptor is a path that holds only a function's name"));
+        let call = match &path[..] {
+            [function] => self.function_call(function, arguments)?,
+            [catalog, function] => self.function_call(function, arguments)?.attach(Attach::new(catalog)),
+            [catalog, schema, table, fingerprint] => {
+                Call::table(schema, table).attach(Attach::new(catalog)).fingerprint(fingerprint)
+            }
+            _ => {
+                return Err(bad_request(
+                    "a descriptor is the path with which a function or a table was listed",
+                ));
+            }
         };
+        resolve(&self.runtime, at.into_iter().fold(call.principal(&self.principal), Call::at)).await
+    }
+
+    fn function_call(&self, name: &str, arguments: &[u8]) -> Result<Call> {
         let overloads = self.runtime.function_for(&self.principal, name)?;
         offer::signatures(overloads)?;
         let is_named = |name: &str| {
             let mut params = overloads.iter().flat_map(|function| function.params());
             params.any(|param: &Param| param.is_named() && param.name() == name)
         };
-        let mut call = Call::new(name).principal(&self.principal);
+        let mut call = Call::new(name);
         for (name, value) in value::from_row("parameters", arguments, self.max_message_bytes)? {
             // A named argument that was left out comes as NULL.
             if !(value.is_null() && is_named(&name)) {
@@ -140,20 +160,16 @@ impl Airport {
         Ok(call)
     }
 
-    fn catalog_name(&self) -> &str {
-        if self.is_strict { &self.catalog.strict_name } else { &self.catalog.name }
-    }
-
     /// Notes the columns of a scan's bind.
     fn note_columns(&self, schema: &Schema) -> Result<()> {
         let Some(trace_id) = &self.trace_id else { return Ok(()) };
-        self.catalog.binds.note((&self.principal, trace_id), schema)
+        self.binds.note((&self.principal, trace_id), schema)
     }
 
     /// Refuses a scan whose columns are no longer those of its bind, or if strict, may not be.
     fn confirm_columns(&self, schema: &Schema) -> Result<()> {
         if self.is_strict {
-            self.catalog.binds.expect_known(self.trace_id.as_ref().map(|id| (&self.principal, id)))?;
+            self.binds.expect_known(self.trace_id.as_ref().map(|id| (&self.principal, id)))?;
         }
         self.note_columns(schema)
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anabranch_core::{Function, Kind, Param, Result};
+use anabranch_values::is_foreign_to_duckdb;
 use arrow::datatypes::{DataType, Field, Schema};
 
 use super::output::plain_schema;
@@ -74,7 +75,7 @@ fn obstacle(function: &Function) -> Option<&'static str> {
         ),
         (is_scalar && function.return_type().is_none(), "its return type depends on the call"),
         (is_scalar && metadata.handles_nulls, "it handles NULL, for which DuckDB would not always call it"),
-        (types.any(is_foreign), "it declares a type that DuckDB lacks"),
+        (types.any(is_foreign_to_duckdb), "it declares a type that DuckDB lacks"),
     ];
     obstacles.into_iter().find_map(|(applies, why)| applies.then_some(why))
 }
@@ -85,19 +86,6 @@ fn can_pass(kind: Kind, param: &Param) -> bool {
         // Airport would give a named argument of any type the type of a positional one.
         Kind::Table => !param.is_named() || param.data_type().is_some(),
         _ => true,
-    }
-}
-
-/// One such type in the catalog would keep all of it from loading.
-fn is_foreign(data_type: &DataType) -> bool {
-    use DataType::*;
-    match data_type {
-        Float16 | Decimal256(..) | Union(..) => true,
-        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) => *scale < 0,
-        List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => is_foreign(item.data_type()),
-        Struct(fields) => fields.is_empty() || fields.iter().any(|field| is_foreign(field.data_type())),
-        Dictionary(_, values) => is_foreign(values),
-        _ => false,
     }
 }
 

@@ -1,11 +1,13 @@
-//! `DoGet`: the rows of a table function.
+//! `DoGet`: the rows of a table, or of a table function.
 
 use anabranch_core::Result;
+use anabranch_core::front_end::request;
 use arrow_flight::Ticket;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use serde::Deserialize;
 
+use super::actions::at;
 use super::output::Output;
 use super::{Airport, binds, filters, msgpack};
 use crate::service::{Messages, opening};
@@ -27,15 +29,23 @@ struct Parameters {
     table_function_parameters: Bytes,
     column_ids: Vec<u64>,
     json_filters: Bytes,
+    #[serde(default)]
+    at_unit: String,
+    #[serde(default)]
+    at_value: String,
 }
 
 impl Airport {
     pub(super) async fn do_get(self, reader: Reader) -> Result<Messages> {
         let Ticket { ticket } = opening(&self.runtime, reader.only_message()).await?;
         let Scan { descriptor, parameters } = msgpack::decode(&ticket)?;
-        let mut call = self.call(&descriptor, &parameters.table_function_parameters)?;
+        let at = at(parameters.at_unit, parameters.at_value);
+        let mut call = self.call(&descriptor, &parameters.table_function_parameters, at).await?;
         let schema = self.runtime.describe(call.clone(), None).await?.schema;
-        self.confirm_columns(&schema)?;
+        // A table has no bind, and its descriptor says which columns it was listed with.
+        if !request(&call).reads_table() {
+            self.confirm_columns(&schema)?;
+        }
 
         // Airport reads columns by their place in the whole schema, whichever it asked for.
         let (mut wanted, mut sources) = (Vec::new(), vec![None; schema.fields().len()]);

@@ -1,5 +1,6 @@
 //! A call on the wire, and the core's [`Call`].
 
+pub(crate) mod attach;
 mod hints;
 pub(crate) mod secret;
 pub(crate) mod value;
@@ -7,7 +8,7 @@ pub(crate) mod value;
 use std::time::Duration;
 
 use anabranch_core::filter::Filter;
-use anabranch_core::front_end::{self, Columns};
+use anabranch_core::front_end::{self, Columns, TableName};
 use anabranch_core::{Call, Error, OnError, Result, Sample, Validators};
 use anabranch_proto::v1;
 use arrow::array::RecordBatch;
@@ -31,8 +32,8 @@ impl Asked {
     }
 }
 
-/// The call that a client asks for.
-pub(crate) fn from_wire(wire: v1::Call, max_bytes: usize) -> Result<Asked> {
+/// The call that a client asks for. `home` names the catalog that has every function.
+pub(crate) fn from_wire(wire: v1::Call, home: &str, max_bytes: usize) -> Result<Asked> {
     // Every field is named, so that a new one cannot be ignored by accident.
     let v1::Call {
         function,
@@ -58,10 +59,23 @@ pub(crate) fn from_wire(wire: v1::Call, max_bytes: usize) -> Result<Asked> {
         on_error,
         max_errors,
         progress,
+        attach,
+        table,
     } = wire;
-    check_name(&function)?;
-
-    let mut call = Call::new(function).parent_row(parent_row).group_by(group_by);
+    let call = match table {
+        None => check_name(&function).map(|()| Call::new(function))?,
+        Some(_) if !function.is_empty() => {
+            return Err(bad_request("a call has a `function` or a `table`, not both"));
+        }
+        Some(v1::TableRef { schema, name, fingerprint }) if fingerprint.is_empty() => {
+            Call::table(schema, name)
+        }
+        Some(v1::TableRef { schema, name, fingerprint }) => {
+            Call::table(schema, name).fingerprint(fingerprint)
+        }
+    };
+    let attach = attach.map(|attach| attach::from_wire(attach, home, max_bytes)).transpose()?;
+    let mut call = attach.into_iter().fold(call, Call::attach).parent_row(parent_row).group_by(group_by);
     for (name, value) in value::from_row("arrow_arguments", &arrow_arguments, max_bytes)? {
         call = if name.is_empty() { call.positional(value) } else { call.arg(name, value) };
     }
@@ -139,8 +153,15 @@ pub(crate) fn to_wire(call: &Call) -> Result<v1::Call> {
     let (filters, join_keys) = request.filter.as_ref().map(Filter::to_ipc).transpose()?.unwrap_or_default();
     let arguments =
         request.arguments.iter().map(|(name, value)| (name.as_deref().unwrap_or_default(), value));
+    let table = request.table.clone().map(|TableName { schema, name, fingerprint }| v1::TableRef {
+        schema,
+        name,
+        fingerprint: fingerprint.unwrap_or_default(),
+    });
     Ok(v1::Call {
-        function: request.function.clone(),
+        function: if table.is_some() { String::new() } else { request.function.clone() },
+        table,
+        attach: request.attach.as_ref().map(attach::to_wire).transpose()?,
         arrow_arguments: value::to_row(arguments)?,
         arrow_settings: value::to_row(request.settings.iter().map(|(name, value)| (name.as_str(), value)))?,
         secrets: secret::to_wire(call.secrets())?,
@@ -176,7 +197,11 @@ fn check_name(function: &str) -> Result<()> {
     }
 }
 
-fn read_stream(field: &str, stream: &[u8], max_bytes: usize) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+pub(crate) fn read_stream(
+    field: &str,
+    stream: &[u8],
+    max_bytes: usize,
+) -> Result<(SchemaRef, Vec<RecordBatch>)> {
     anabranch_ipc::read_stream(stream, max_bytes).map_err(|error| {
         let error = arrow_error(error);
         Error::new(error.kind(), error.reason(), format_args!("`{field}`: {}", error.message()))

@@ -53,7 +53,7 @@ pub(crate) fn from_row(field: &str, stream: &[u8], max_bytes: usize) -> Result<V
 }
 
 /// Writes values as an IPC stream of one row, so that they keep their types.
-pub(super) fn to_row<'a>(values: impl Iterator<Item = (&'a str, &'a Value)>) -> Result<Bytes> {
+pub(crate) fn to_row<'a>(values: impl Iterator<Item = (&'a str, &'a Value)>) -> Result<Bytes> {
     let columns: Vec<_> = values.map(|(name, value)| (name, value.array().clone(), true)).collect();
     if columns.is_empty() {
         return Ok(Bytes::new());

@@ -4,7 +4,7 @@ use anabranch_core::front_end::snake_case;
 use anabranch_core::{Function, Kind, Stability};
 use anabranch_proto::v1;
 
-use crate::native::functions::describe;
+use crate::functions::describe;
 
 const KINDS: [Kind; 6] =
     [Kind::Scalar, Kind::RowTransform, Kind::Table, Kind::TableInOut, Kind::Buffering, Kind::Aggregate];

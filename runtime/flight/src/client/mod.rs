@@ -11,8 +11,9 @@ use std::fmt::{self, Display};
 use std::pin::Pin;
 use std::sync::Arc;
 
+use anabranch_core::catalog::Catalog;
 use anabranch_core::front_end::{self, Caller, Mailbox, Opened, ReplyStream};
-use anabranch_core::{Call, Error, ErrorKind, ExecutionId, Input, Job, Result, Rows};
+use anabranch_core::{Attach, Call, Error, ErrorKind, ExecutionId, Input, Job, Result, Rows};
 use anabranch_proto::v1;
 use anabranch_proto::v1::request::Kind;
 use arrow::array::RecordBatch;
@@ -28,7 +29,7 @@ use self::execution::Ephemeral;
 pub use self::execution::Execution;
 pub use self::functions::{FunctionInfo, ParamInfo};
 pub use self::replies::{Replies, Reply};
-use crate::{OpenSubstream, cache, call, jobs};
+use crate::{OpenSubstream, cache, call, catalog, jobs};
 
 /// Calls the functions of an Anabranch server. Clones share one connection, which reopens when it is lost.
 ///
@@ -66,7 +67,8 @@ impl Client {
 
     /// The server's functions by name, one entry for each overload.
     pub async fn functions(&self) -> Result<Vec<FunctionInfo>> {
-        let expression = v1::ListFunctions { function: Some(String::new()) }.encode_to_vec().into();
+        let expression =
+            v1::ListFunctions { function: Some(String::new()), tables: None }.encode_to_vec().into();
         let mut reader = self.connection.ask("ListFlights", &Criteria { expression }).await?;
         let mut functions = Vec::new();
         while let Some(info) = reader.message::<FlightInfo>().await? {
@@ -74,6 +76,17 @@ impl Client {
             functions.push(functions::from_wire(wire));
         }
         Ok(functions)
+    }
+
+    /// The server's catalogs, without their schemas. The one that has every function is first.
+    pub async fn catalogs(&self) -> Result<Vec<Catalog>> {
+        let v1::Catalogs { catalogs } = self.act("catalogs", &v1::ListCatalogs {}).await?;
+        catalogs.into_iter().map(catalog::from_wire).collect()
+    }
+
+    /// All that a catalog holds for this principal now, but for statistics. [`Call::table`] reads its tables.
+    pub async fn attach(&self, attach: &Attach) -> Result<Catalog> {
+        catalog::from_wire(self.act("attach", &call::attach::to_wire(attach)?).await?)
     }
 
     /// The substreams that this principal has open on the server, by execution and then by number.

@@ -1,4 +1,4 @@
-//! `DoAction` and `ListActions`: the life of a fan-out, what a caller has open, and its jobs.
+//! `DoAction` and `ListActions`: the life of a fan-out, what a caller has open, its jobs, and the catalogs.
 
 use anabranch_core::{Error, Execution, Result};
 use anabranch_proto::{Encoding, v1};
@@ -8,15 +8,17 @@ use super::{Native, opened, send_each};
 use crate::service::Messages;
 use crate::wire::Reader;
 use crate::wire::status::{bad_request, invalid};
-use crate::{OpenSubstream, jobs, udf};
+use crate::{OpenSubstream, catalog, jobs, udf};
 
-const ACTIONS: [(&str, &str); 6] = [
+const ACTIONS: [(&str, &str); 8] = [
     ("open", r#"Starts a fan-out. Takes a call, such as {"function": "f"}, and returns its execution_id."#),
     ("status", r#"Tells which substreams have committed. Takes {"execution_id": "..."}."#),
     ("release", r#"Stops an execution's work, and frees it. Takes {"execution_id": "..."}."#),
     ("activity", "Lists the caller's open substreams, as one JSON result for each. Takes nothing."),
     ("jobs", "Lists the caller's jobs. Takes {}."),
     ("delete_job", r#"Deletes a job with its answers. Takes {"name": "..."}."#),
+    ("catalogs", "Lists the catalogs, with their options. Takes {}."),
+    ("attach", r#"Lists all that a catalog holds. Takes {"catalog": "...", "options": {}}."#),
 ];
 
 impl Native {
@@ -44,6 +46,11 @@ impl Native {
                 self.runtime.delete_job(&name, &self.principal).await?;
                 encoding.encode(&v1::Released {})
             }
+            "catalogs" => encoding.encode(&self.catalogs(&body)?),
+            "attach" => {
+                let attach = anabranch_proto::decode(&body).map_err(bad_request)?;
+                encoding.encode(&catalog::to_wire(self.attach(attach).await?)?)
+            }
             udf::VERSION_ACTION => udf::VERSION.to_vec(),
             _ => {
                 let known = ACTIONS.map(|(name, _)| name).join(", ");
@@ -57,7 +64,7 @@ impl Native {
     }
 
     async fn open(&self, body: &[u8]) -> Result<v1::Opened> {
-        let call = self.call(anabranch_proto::decode(body).map_err(bad_request)?)?.unconditional()?;
+        let call = self.call(anabranch_proto::decode(body).map_err(bad_request)?).await?.unconditional()?;
         Ok(opened(&self.runtime.open(call).await?))
     }
 
@@ -79,6 +86,13 @@ impl Native {
         let v1::ListJobs {} = anabranch_proto::decode(body).map_err(bad_request)?;
         let jobs = self.runtime.jobs(&self.principal).await?;
         Ok(v1::Jobs { jobs: jobs.into_iter().map(jobs::job_to_wire).collect() })
+    }
+
+    fn catalogs(&self, body: &[u8]) -> Result<v1::Catalogs> {
+        let v1::ListCatalogs {} = anabranch_proto::decode(body).map_err(bad_request)?;
+        Ok(v1::Catalogs {
+            catalogs: self.runtime.catalogs().into_iter().map(catalog::to_wire).collect::<Result<_>>()?,
+        })
     }
 
     fn activity(&self) -> Result<Messages> {

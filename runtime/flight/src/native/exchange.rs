@@ -35,7 +35,7 @@ impl Native {
         named_by: DescriptorType,
         mut upload: Upload,
     ) -> Result<Replies> {
-        let asked = self.call(call)?;
+        let asked = self.call(call).await?;
         // A wrong name is refused without waiting for the schema.
         let overloads = self.runtime.function_for(&self.principal, asked.call.function())?;
         if overloads.iter().any(is_scan) {

@@ -15,7 +15,7 @@ impl Native {
         let Ticket { ticket } = self.opening(reader.only_message()).await?;
         let (request, encoding) = request(&ticket)?;
         let replies = match request {
-            Request::Call(call) => self.scan(self.call(*call)?, stream::empty()).await?,
+            Request::Call(call) => self.scan(self.call(*call).await?, stream::empty()).await?,
             Request::Substream(substream) => self.endpoint(substream).await?,
             Request::Finalize(finalize) => self.finalize(finalize).await?,
         };

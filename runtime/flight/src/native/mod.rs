@@ -2,11 +2,13 @@
 
 mod actions;
 mod exchange;
-pub(crate) mod functions;
 mod get;
+mod list;
 mod plan;
 mod upload;
 
+use anabranch_core::catalog::Catalog;
+use anabranch_core::front_end::{home, resolve};
 use anabranch_core::{Execution, Function, Input, Kind, Replies, Result, Runtime};
 use anabranch_proto::v1::request::Kind as Request;
 use anabranch_proto::{Encoding, v1};
@@ -36,9 +38,14 @@ impl Native {
         opening(&self.runtime, read).await
     }
 
-    fn call(&self, call: v1::Call) -> Result<Asked> {
-        let asked = call::from_wire(call, self.max_message_bytes)?;
-        Ok(Asked { call: asked.call.principal(&self.principal), ..asked })
+    async fn call(&self, call: v1::Call) -> Result<Asked> {
+        let asked = call::from_wire(call, home(&self.runtime), self.max_message_bytes)?;
+        Ok(Asked { call: resolve(&self.runtime, asked.call.principal(&self.principal)).await?, ..asked })
+    }
+
+    async fn attach(&self, attach: v1::Attach) -> Result<Catalog> {
+        let attach = call::attach::from_wire(attach, home(&self.runtime), self.max_message_bytes)?;
+        self.runtime.attach(&attach, &self.principal).await
     }
 
     async fn execution(&self, id: &str) -> Result<Execution> {
@@ -86,7 +93,7 @@ fn request(bytes: &[u8]) -> Result<(Request, Encoding)> {
     request.ok_or_else(|| bad_request("a request needs one of `call`, `substream` and `finalize`"))
 }
 
-/// The same, for a descriptor. A path is a call with no arguments.
+/// The same, for a descriptor. A path is a call with no arguments, or a table.
 fn described(descriptor: &FlightDescriptor) -> Result<(Request, Encoding)> {
     match (descriptor.r#type(), descriptor.path.as_slice()) {
         (DescriptorType::Cmd, _) => request(&descriptor.cmd),
@@ -94,7 +101,15 @@ fn described(descriptor: &FlightDescriptor) -> Result<(Request, Encoding)> {
             let call = v1::Call { function: function.clone(), ..v1::Call::default() };
             Ok((Request::Call(Box::new(call)), Encoding::Json))
         }
-        _ => Err(bad_request("a descriptor is a command, or a path that holds only a function's name")),
+        (DescriptorType::Path, [catalog, schema, name]) => {
+            let attach = Some(v1::Attach { catalog: catalog.clone(), ..v1::Attach::default() });
+            let table =
+                Some(v1::TableRef { schema: schema.clone(), name: name.clone(), ..v1::TableRef::default() });
+            Ok((Request::Call(Box::new(v1::Call { attach, table, ..v1::Call::default() })), Encoding::Json))
+        }
+        _ => Err(bad_request(
+            "a descriptor is a command, or a path that holds only a function's name, or a catalog, a schema and a table",
+        )),
     }
 }
 

@@ -16,7 +16,7 @@ const MAX_ENDPOINTS: u64 = 16;
 impl Native {
     pub(crate) async fn get_schema(self, reader: Reader) -> Result<Messages> {
         let (call, _) = described_call(&self.opening(reader.only_message()).await?)?;
-        let description = self.runtime.describe(self.call(call)?.call, None).await?;
+        let description = self.runtime.describe(self.call(call).await?.call, None).await?;
         Ok(send_each([SchemaResult { schema: schema_bytes(&description.schema)? }]))
     }
 
@@ -26,7 +26,7 @@ impl Native {
             return Ok(send_each([udf::signature(&self.runtime, overloads, &self.principal).await?]));
         }
         let (wire, encoding) = described_call(&descriptor)?;
-        let call = self.call(wire.clone())?.unconditional()?;
+        let call = self.call(wire.clone()).await?.unconditional()?;
         let description = self.runtime.describe(call.clone(), None).await?;
         let schema = schema_bytes(&description.schema)?;
         let total_records = exact_rows(&call, description.cardinality).unwrap_or(-1);

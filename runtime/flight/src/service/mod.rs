@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use anabranch_core::front_end::account;
+use anabranch_core::front_end::{account, with_home};
 use anabranch_core::{Result, Runtime};
 use anabranch_net::{Authenticate, principal};
 use futures::FutureExt;
@@ -26,7 +26,7 @@ use tracing::{Instrument, Span};
 pub(crate) use self::body::{Messages, opening, send_each};
 use self::body::{chunks, respond, respond_later};
 pub use self::serve::serve;
-use crate::airport::{self, Airport, Catalog};
+use crate::airport::{self, Airport, Binds};
 use crate::native::Native;
 use crate::wire::status::to_status;
 use crate::wire::{LARGEST_MESSAGE, Reader, SERVICE, http2};
@@ -47,7 +47,7 @@ type Trace = Arc<dyn Fn(&Parts) -> Span + Send + Sync>;
 #[derive(Clone)]
 pub struct FlightService {
     pub(crate) runtime: Runtime,
-    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) airport_binds: Arc<Binds>,
     pub(crate) allows_airport_joins: bool,
     pub(crate) max_message_bytes: usize,
     keepalive: Duration,
@@ -63,7 +63,7 @@ impl FlightService {
     pub fn new(runtime: Runtime) -> Self {
         Self {
             runtime,
-            catalog: Catalog::new("anabranch"),
+            airport_binds: Arc::default(),
             allows_airport_joins: false,
             max_message_bytes: Self::DEFAULT_MAX_MESSAGE_BYTES,
             keepalive: http2::KEEPALIVE,
@@ -72,11 +72,11 @@ impl FlightService {
         }
     }
 
-    /// Names the catalog that DuckDB's Airport extension attaches. The default is `anabranch`. The name with
-    /// `_strict` after it attaches the same functions, and refuses what Airport might get wrong.
+    /// Names the catalog that has every function. The default is `anabranch`. For DuckDB's Airport extension, any
+    /// catalog's name with `_strict` after it attaches the same, and refuses what Airport might get wrong.
     #[must_use]
     pub fn catalog(self, name: impl Into<String>) -> Self {
-        Self { catalog: Catalog::new(name), ..self }
+        Self { runtime: with_home(&self.runtime, &name.into()), ..self }
     }
 
     /// Lets Airport pass a join as the table of any function. A `UNION ALL` looks the same to the server, and can

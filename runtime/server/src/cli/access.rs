@@ -72,3 +72,11 @@ impl AccessSettings {
         Ok(self.http_max_wait.into_iter().fold(access, Access::with_http_max_wait))
     }
 }
+
+#[derive(Args, Default, PartialEq)]
+pub(super) struct TableSettings {
+    /// Offers each Parquet file or dataset in --data-dir as a table
+    #[cfg(feature = "functions")]
+    #[arg(long)]
+    pub tables: bool,
+}

@@ -1,28 +1,66 @@
-//! `functions`: lists the functions, or explains one.
+//! `functions`: lists the functions and the catalogs, or explains one.
 
-use anabranch_core::{Example, Function, Monotonicity, Param, Runtime, SecretLookup, SecretType, Stability};
+use anabranch_core::front_end::with_home;
+use anabranch_core::{Example, Function, Monotonicity, Runtime, SecretLookup, SecretType, Stability};
+use clap::Args;
 
-use super::print;
+use super::access::{AccessSettings, TableSettings};
+use super::parameters::parameters;
 use super::python::PythonSettings;
-use super::terminal::{columns, wrapped};
+use super::terminal::{columns, sections, wrapped};
+use super::values::Assignment;
+use super::{Cli, catalogs, print};
 
 /// In the list, one long signature would push every description off the screen.
 const LONGEST_LISTED_SIGNATURE: usize = 48;
 
-pub(super) async fn run(
-    mut functions: Vec<Function>,
-    python: &PythonSettings,
-    name: Option<&str>,
-) -> anyhow::Result<()> {
-    python.start(&mut functions, usize::MAX).await?.stop().await;
-    // A runtime checks the functions as `serve` would, and suggests a name for a mistyped one.
-    let runtime = Runtime::builder().functions(functions).build()?;
-    let text = match name {
-        Some(name) => runtime.function(name)?.iter().map(explain).collect::<Vec<_>>().join("\n"),
-        None => list(runtime.functions()),
-    };
-    runtime.shutdown().await;
-    print(&text)
+#[derive(Args)]
+pub(super) struct Functions {
+    /// The function, the CATALOG or the CATALOG.SCHEMA.TABLE to explain
+    #[arg(id = "function", value_name = "NAME")]
+    name: Option<String>,
+
+    /// An attach option of the catalog. Repeat it for several
+    #[arg(long, value_name = "NAME=VALUE", requires = "function")]
+    option: Vec<Assignment>,
+
+    #[command(flatten)]
+    python: PythonSettings,
+    #[command(flatten)]
+    access: AccessSettings,
+    #[command(flatten)]
+    tables: TableSettings,
+}
+
+impl Functions {
+    pub(super) async fn run(&self, cli: Cli) -> anyhow::Result<()> {
+        // Nothing else here reaches a file, so a data directory that is gone must not stop a listing.
+        let nothing = AccessSettings::default();
+        let access = if self.tables == TableSettings::default() { &nothing } else { &self.access };
+        let Cli { mut functions, catalogs, catalog: home, .. } =
+            cli.granted(access, &self.tables, Vec::new())?;
+        let python = self.python.start(&mut functions, usize::MAX).await?;
+        let are_catalogs = !catalogs.is_empty() || !python.catalogs().is_empty();
+        // A runtime checks the functions as `serve` would, and suggests a name for a mistyped one.
+        let builder = Runtime::builder().functions(functions).catalogs(catalogs).catalogs(python.catalogs());
+        let runtime = with_home(&builder.build()?, &home);
+        let text = match &self.name {
+            Some(name) => self.explain(&runtime, name).await,
+            None if are_catalogs => Ok(list(runtime.functions()) + "\n" + &catalogs::list(&runtime)),
+            None => Ok(list(runtime.functions())),
+        };
+        runtime.shutdown().await;
+        python.stop().await;
+        print(&text?)
+    }
+
+    async fn explain(&self, runtime: &Runtime, name: &str) -> anyhow::Result<String> {
+        let is_function = runtime.function(name).is_ok() && self.option.is_empty();
+        if let Some(named) = catalogs::Named::find(runtime, name).filter(|_| !is_function) {
+            return named.explain(runtime, &self.option).await;
+        }
+        Ok(runtime.function(name)?.iter().map(explain).collect::<Vec<_>>().join("\n"))
+    }
 }
 
 fn list<'a>(functions: impl Iterator<Item = &'a Function>) -> String {
@@ -45,10 +83,7 @@ fn short_signature(function: &Function) -> String {
 }
 
 fn explain(function: &Function) -> String {
-    let mut sections = vec![wrapped("", "    ", function.signature().split_inclusive(", "))];
-    if !function.description().is_empty() {
-        sections.push(function.description().lines().map(|line| prose("", line)).collect());
-    }
+    let signature = wrapped("", "    ", function.signature().split_inclusive(", "));
     let metadata = function.metadata();
     let lists = [
         ("Arguments", parameters(function.params(), false)),
@@ -58,46 +93,7 @@ fn explain(function: &Function) -> String {
         ("Tags", columns("  ", metadata.tags.iter().cloned().map(Into::into).collect())),
         ("Examples", metadata.examples.iter().map(example).collect()),
     ];
-    let lists = lists.into_iter().filter(|(_, lines)| !lines.is_empty());
-    sections.extend(lists.map(|(title, lines)| format!("{title}:\n{lines}")));
-    sections.join("\n")
-}
-
-fn prose(indent: &str, text: &str) -> String {
-    wrapped(indent, indent, text.split_inclusive(' '))
-}
-
-/// A line of facts for each, and its meaning below.
-fn parameters(params: &[Param], are_settings: bool) -> String {
-    let facts = columns("  ", params.iter().map(|param| parameter(param, are_settings)).collect());
-    let meaning =
-        |param: &Param| if param.doc().is_empty() { String::new() } else { prose("      ", param.doc()) };
-    facts.lines().zip(params).map(|(facts, param)| format!("{facts}\n{}", meaning(param))).collect()
-}
-
-fn parameter(param: &Param, is_setting: bool) -> [String; 2] {
-    let passing = match (param.is_column(), param.is_named()) {
-        (true, _) => "column",
-        (false, true) => "named",
-        (false, false) => "constant",
-    };
-    let facts = [
-        Some(param.data_type().map_or_else(|| "ANY".to_owned(), ToString::to_string)),
-        (!is_setting).then(|| passing.to_owned()),
-        param.is_varargs().then(|| "repeated".to_owned()),
-        param.default_value().map(|value| match value.data_type().is_string() {
-            true => format!("default '{value}'"),
-            false => format!("default {value}"),
-        }),
-        param.range().map(|range| format!("in {range}")),
-        (!param.choices().is_empty()).then(|| {
-            let choices: Vec<_> = param.choices().iter().map(ToString::to_string).collect();
-            format!("one of {}", choices.join(" | "))
-        }),
-        param.pattern().map(|pattern| format!("matching {pattern}")),
-    ];
-    let facts: Vec<_> = facts.into_iter().flatten().collect();
-    [param.name().to_owned(), facts.join(", ")]
+    sections(signature, function.description(), lists)
 }
 
 fn properties(function: &Function) -> Vec<[String; 2]> {

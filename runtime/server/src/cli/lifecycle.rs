@@ -53,6 +53,7 @@ impl Lifecycle {
         let store = settings.store(program)?;
         let mut builder = builder
             .functions(functions)
+            .catalogs(python.catalogs())
             .limits(settings.limits())
             .job_store(StoreLocation::job_opener(Some(&store), program))
             .rehearsing_restarts(settings.rehearse_restarts);

@@ -5,6 +5,7 @@ mod address;
 mod admin;
 #[cfg(feature = "mimalloc")]
 mod allocator;
+mod catalogs;
 mod completions;
 mod config;
 mod cursor_key;
@@ -13,6 +14,7 @@ mod jobs;
 mod lifecycle;
 mod listeners;
 mod own_flags;
+mod parameters;
 mod python;
 mod remote;
 mod run;
@@ -38,19 +40,19 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anabranch_core::Function;
-
+use anabranch_core::catalog::Catalog;
 #[cfg(feature = "functions")]
 use anabranch_functions::Access;
 use anabranch_net::Authenticate;
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use self::access::AccessSettings;
+use self::access::{AccessSettings, TableSettings};
 use self::config::ConfigFile;
+use self::functions::Functions;
 use self::jobs::Jobs;
 use self::listeners::Listeners;
 use self::own_flags::{OwnFlags, OwnValues};
-use self::python::PythonSettings;
 use self::remote::Remote;
 use self::run::{Cancelled, Run};
 use self::settings::Settings;
@@ -90,6 +92,7 @@ pub struct Cli {
     about: String,
     catalog: String,
     functions: Vec<Function>,
+    catalogs: Vec<Catalog>,
     #[cfg(feature = "functions")]
     makers: Vec<Maker>,
     own_flags: Vec<OwnFlags<Self>>,
@@ -127,14 +130,8 @@ enum Command {
     /// Lists the jobs, or deletes one
     #[command(mut_args = jobs::with_defaults)]
     Jobs(Box<Jobs>),
-    /// Lists the functions, or explains one
-    Functions {
-        /// The function to explain
-        #[arg(id = "function", value_name = "NAME")]
-        name: Option<String>,
-        #[command(flatten)]
-        python: PythonSettings,
-    },
+    /// Lists the functions and the catalogs, or explains one
+    Functions(Box<Functions>),
     /// Prints a script that lets a shell complete these commands
     Completions {
         /// The shell
@@ -150,6 +147,7 @@ impl Default for Cli {
             about: env!("CARGO_PKG_DESCRIPTION").into(),
             catalog: "anabranch".into(),
             functions: Vec::new(),
+            catalogs: Vec::new(),
             #[cfg(feature = "functions")]
             makers: Vec::new(),
             own_flags: Vec::new(),
@@ -182,7 +180,7 @@ impl Cli {
         Self { about: about.into(), ..self }
     }
 
-    /// Sets the name in DuckDB's `ATTACH 'name'`. It is `anabranch` by default.
+    /// Sets the name in DuckDB's `ATTACH 'name'` of the catalog that has every function. It is `anabranch` by default.
     pub fn catalog(self, name: impl Into<String>) -> Self {
         Self { catalog: name.into(), ..self }
     }
@@ -195,6 +193,12 @@ impl Cli {
     /// Adds functions.
     pub fn functions(mut self, functions: impl IntoIterator<Item = Function>) -> Self {
         self.functions.extend(functions);
+        self
+    }
+
+    /// Adds [catalogs](crate::catalog).
+    pub fn catalogs(mut self, catalogs: impl IntoIterator<Item = Catalog>) -> Self {
+        self.catalogs.extend(catalogs);
         self
     }
 
@@ -306,25 +310,36 @@ impl Cli {
         Ok((self, parser, Command::from_arg_matches(&matches)?))
     }
 
-    /// Makes the functions that were waiting to learn what they may reach.
+    /// Makes the functions and the tables that were waiting to learn what they may reach.
     #[cfg(feature = "functions")]
-    fn granted(mut self, settings: &AccessSettings, own_files: Vec<PathBuf>) -> anyhow::Result<Self> {
+    fn granted(
+        mut self,
+        settings: &AccessSettings,
+        tables: &TableSettings,
+        own_files: Vec<PathBuf>,
+    ) -> anyhow::Result<Self> {
         let access = settings.open(own_files)?;
         self.functions.extend(self.makers.drain(..).flat_map(|make| make(&access)));
+        if tables.tables {
+            let can_read = self.functions.iter().any(|function| function.name() == "read_parquet");
+            anyhow::ensure!(can_read, "--tables needs the function read_parquet, which this program lacks");
+            let tables = anabranch_functions::parquet_tables(&access, &self.catalog);
+            self.catalogs.push(tables.context("cannot use --tables")?);
+        }
         Ok(self)
     }
 
     #[cfg(not(feature = "functions"))]
-    fn granted(self, _: &AccessSettings, _: Vec<PathBuf>) -> anyhow::Result<Self> {
+    fn granted(self, _: &AccessSettings, _: &TableSettings, _: Vec<PathBuf>) -> anyhow::Result<Self> {
         Ok(self)
     }
 
     fn execute(self, parser: clap::Command, command: Command) -> anyhow::Result<()> {
-        let (nothing, threads) = (AccessSettings::default(), self.threads.clone());
+        let (no_tables, threads) = (TableSettings::default(), self.threads.clone());
         match command {
             Command::Run(run) => {
                 let own_files = run.own_files(&self.name);
-                let Self { name, functions, .. } = self.granted(&run.access, own_files)?;
+                let Self { name, functions, .. } = self.granted(&run.access, &no_tables, own_files)?;
                 let running = run.run(&name, functions);
                 threads.block_on_sized(None, run.memory_budget, running)
             }
@@ -333,20 +348,22 @@ impl Cli {
                 own_files.extend(
                     listeners.security.files().chain(listeners.cursor_key_file.clone()).chain(config.config),
                 );
-                let serving = serve::run(self.granted(&settings.access, own_files)?, &listeners, &settings);
+                let serving = serve::run(
+                    self.granted(&settings.access, &settings.tables, own_files)?,
+                    &listeners,
+                    &settings,
+                );
                 threads.block_on_sized(listeners.threads, settings.limits().memory_budget, serving)
             }
             Command::Worker(worker) => worker.run(self),
             Command::Status(remote) => threads.block_on(status::run(&remote)),
             Command::Jobs(jobs) => threads.block_on(jobs.run(&self.name)),
-            Command::Functions { name, python } => threads.block_on(functions::run(
-                self.granted(&nothing, Vec::new())?.functions,
-                &python,
-                name.as_deref(),
-            )),
-            Command::Completions { shell } => {
-                completions::run(shell, parser, &self.granted(&nothing, Vec::new())?.functions)
-            }
+            Command::Functions(functions) => threads.block_on(functions.run(self)),
+            Command::Completions { shell } => completions::run(
+                shell,
+                parser,
+                &self.granted(&AccessSettings::default(), &no_tables, Vec::new())?.functions,
+            ),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anabranch_core::Function;
+use anabranch_core::catalog::Catalog;
 use anabranch_python::{Pool, PoolBuilder};
 use clap::Args;
 
@@ -66,6 +67,10 @@ impl PythonSettings {
 }
 
 impl Python {
+    pub(super) fn catalogs(&self) -> Vec<Catalog> {
+        self.0.iter().flat_map(Pool::catalogs).collect()
+    }
+
     pub(super) async fn stop(self) {
         if let Some(pool) = self.0 {
             pool.shutdown().await;

@@ -30,8 +30,9 @@ pub(super) async fn run(cli: Cli, listeners: &Listeners, settings: &Settings) ->
     let addresses = Addresses::checked(listeners, &security).await?;
     let metrics = addresses.admin.as_ref().map(|_| Metrics::install()).transpose()?;
     let permits = cli.permits.into_iter().chain(security.permit());
-    let builder =
-        permits.fold(Runtime::builder(), |builder, permit| builder.permit(move |who, it| permit(who, it)));
+    let builder = permits.fold(Runtime::builder().catalogs(cli.catalogs), |builder, permit| {
+        builder.permit(move |who, it| permit(who, it))
+    });
     let life = Lifecycle::start(&cli.name, cli.functions, builder, settings).await?;
     security.tokens.iter().for_each(|tokens| tokens.warn_of_unknown_functions(&life.runtime));
     let (flight, vgi) = services(&life, cli.catalog, listeners, settings, &security)?;

@@ -7,7 +7,7 @@ use anabranch_core::Limits;
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
-use super::access::AccessSettings;
+use super::access::{AccessSettings, TableSettings};
 use super::python::PythonSettings;
 use super::store::StoreLocation;
 use super::telemetry::TelemetrySettings;
@@ -108,6 +108,8 @@ pub(super) struct Settings {
     pub python: PythonSettings,
     #[command(flatten)]
     pub access: AccessSettings,
+    #[command(flatten)]
+    pub tables: TableSettings,
     #[command(flatten)]
     pub telemetry: TelemetrySettings,
 }

@@ -48,6 +48,22 @@ pub(super) fn wrapped<'a>(indent: &str, hanging: &str, pieces: impl Iterator<Ite
     lines + line.trim_end() + "\n"
 }
 
+pub(super) fn prose(indent: &str, text: &str) -> String {
+    wrapped(indent, indent, text.split_inclusive(' '))
+}
+
+/// A page about one thing: its heading, what it is, and those of its titled lists that have any lines.
+pub(super) fn sections<'a>(
+    heading: String,
+    description: &str,
+    lists: impl IntoIterator<Item = (&'a str, String)>,
+) -> String {
+    let description = description.lines().map(|line| prose("", line)).reduce(|all, line| all + &line);
+    let lists = lists.into_iter().filter(|(_, lines)| !lines.is_empty());
+    let lists = lists.map(|(title, lines)| format!("{title}:\n{lines}"));
+    Vec::from_iter([heading].into_iter().chain(description).chain(lists)).join("\n")
+}
+
 /// Lines whose cells start below one another.
 pub(super) fn columns<const N: usize>(indent: &str, rows: Vec<[String; N]>) -> String {
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();

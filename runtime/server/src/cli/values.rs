@@ -1,5 +1,6 @@
 //! The sizes, counts and times that flags take.
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -23,4 +24,21 @@ pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
 pub(super) fn period(text: &str) -> Result<Duration, &'static str> {
     let long_enough = |period: &Duration| *period >= Duration::from_millis(1);
     Some(seconds(text)?).filter(long_enough).ok_or("expected at least 0.001 seconds")
+}
+
+/// `NAME=VALUE`.
+#[derive(Clone)]
+pub(super) struct Assignment {
+    pub name: String,
+    pub text: String,
+}
+
+impl FromStr for Assignment {
+    type Err = &'static str;
+
+    fn from_str(assignment: &str) -> Result<Self, Self::Err> {
+        let parts = assignment.split_once('=').filter(|(name, _)| !name.is_empty());
+        let (name, text) = parts.ok_or("expected NAME=VALUE")?;
+        Ok(Self { name: name.to_owned(), text: text.to_owned() })
+    }
 }

@@ -17,7 +17,8 @@ use crate::wire::{Record, Request, Row, bad_request};
 
 impl Responder {
     pub(crate) async fn bind_aggregate(&self, request: &Record) -> Result<Row> {
-        let Bind { call, input_schema, .. } = Bind::parse(&self.service.runtime, request, &self.principal)?;
+        let Bind { call, input_schema, .. } =
+            Bind::parse(&self.service.runtime, request, &self.principal).await?;
         let input_schema = input_schema.ok_or_else(|| bad_request("the function is not an aggregate"))?;
         let table = self.sessions().group_table(call, input_schema).await?;
         let (id, output_schema) = (table.id(), Schema::new([table.result_field().clone()]));

@@ -1,34 +1,50 @@
 //! The `FunctionInfo` record.
 
-use anabranch_core::{Function, Kind, Param, Result, SecretLookup};
+use anabranch_core::{Function, Kind, Metadata, Param, Result, SecretLookup};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema};
 
-use super::{main_path, params, settings};
+use super::{params, settings};
 use crate::wire::keys::shouted;
 use crate::wire::record::{Cell, encode_schema, list_type, member, structs, text_map, texts};
 use crate::wire::{Row, Version};
 
 const FILTER_PROFILE: &str = "vgi.duckdb.standard.v1";
 
+/// A function under a name in a schema.
+pub(super) struct Listed<'a> {
+    pub(super) schema: &'a str,
+    pub(super) name: &'a str,
+    pub(super) metadata: &'a Metadata,
+    /// `None` for those that [read tables](super::scan).
+    pub(super) function: Option<&'a Function>,
+}
+
 /// The records of one name. Overloads that differ only by what they accept share one, and the runtime picks among them.
-pub(super) fn infos(overloads: &[&Function], version: Version) -> Vec<Result<Row>> {
+pub(super) fn infos(schema: &str, name: &str, overloads: &[Function], version: Version) -> Vec<Result<Row>> {
     let mut infos = Vec::new();
     for (place, function) in overloads.iter().enumerate() {
-        let is_alike = |other: &&&Function| other.has_types_of(function);
+        let is_alike = |other: &&Function| other.has_types_of(function);
         if overloads[..place].iter().any(|earlier| is_alike(&earlier)) {
             continue;
         }
         let is_shared =
             |own: &Field| overloads.iter().filter(is_alike).all(|it| it.return_field().as_ref() == Some(own));
         let result = function.return_field().filter(is_shared);
-        infos.extend(params::signatures(function).map(|it| info(function, it, result.clone(), version)));
+        let listed = Listed { schema, name, metadata: function.metadata(), function: Some(function) };
+        infos.extend(params::signatures(function).map(|it| info(&listed, it, result.clone(), version)));
     }
     infos
 }
 
-fn info(function: &Function, arguments: Schema, result: Option<Field>, version: Version) -> Result<Row> {
-    let (kind, metadata) = (function.kind(), function.metadata());
+pub(super) fn info(
+    listed: &Listed<'_>,
+    arguments: Schema,
+    result: Option<Field>,
+    version: Version,
+) -> Result<Row> {
+    let Listed { schema, name, metadata, function } = *listed;
+    let kind = function.map_or(Kind::Table, Function::kind);
     let is_aggregate = kind == Kind::Aggregate;
     let is_table_valued = !is_aggregate && kind != Kind::Scalar;
     let blob_type = match version {
@@ -49,12 +65,12 @@ fn info(function: &Function, arguments: Schema, result: Option<Field>, version: 
     let signed = |count: Option<usize>| count.map(|count| i32::try_from(count).unwrap_or(i32::MAX));
     // DuckDB runs a function that declares one worker without paging. The runtime keeps to the real limit anyway.
     let max_workers =
-        function.max_workers().map(|limit| limit.max(if function.has_resume() { 2 } else { 1 }));
+        function.and_then(|it| it.max_workers().map(|limit| limit.max(if it.has_resume() { 2 } else { 1 })));
     Ok(Row::new()
         .null("comment", DataType::Utf8)
         .with("tags", text_map(&metadata.tags)?)
-        .with("name", function.name())
-        .with("schema_path", main_path()?)
+        .with("name", name)
+        .with("schema_path", texts([schema])?)
         .with("function_type", member(function_type(kind)))
         .with("arguments", blob(arguments)?)
         .with("output_schema", blob(if is_table_valued { Schema::empty() } else { result_schema(result) })?)
@@ -62,7 +78,10 @@ fn info(function: &Function, arguments: Schema, result: Option<Field>, version: 
         .some("stability", member(&shouted(metadata.stability)))
         .some("null_handling", member(if metadata.handles_nulls { "SPECIAL" } else { "DEFAULT" }))
         .maybe("argument_monotonicity", list_type(DataType::Utf8), monotonicity.transpose()?)
-        .with("description", function.description())
+        .with(
+            "description",
+            function.map_or("Reads a table of this catalog. Name the table instead.", Function::description),
+        )
         .with("examples", structs(example("", ""), examples)?)
         .with("categories", texts(&metadata.categories)?)
         .some("projection_pushdown", metadata.projection_pushdown)
@@ -88,9 +107,12 @@ fn info(function: &Function, arguments: Schema, result: Option<Field>, version: 
             member(if is_aggregate { "DISTINCT_DEPENDENT" } else { "NOT_DISTINCT_DEPENDENT" }),
         )
         // DuckDB would skip the updates of a window that has no columns, so it must ask us, and be refused.
-        .with("supports_window", is_aggregate && !function.params().iter().any(Param::is_column))
+        .with(
+            "supports_window",
+            is_aggregate && !function.into_iter().flat_map(Function::params).any(Param::is_column),
+        )
         .with("streaming_partitioned", false)
-        .with("has_finalize", is_table_valued && function.has_finalize())
+        .with("has_finalize", is_table_valued && function.is_some_and(Function::has_finalize))
         .with("source_order_dependent", false)
         .with("sink_order_dependent", false)
         .with("requires_input_batch_index", false)
@@ -99,10 +121,14 @@ fn info(function: &Function, arguments: Schema, result: Option<Field>, version: 
             row.maybe(
                 "input_rows_per_call",
                 DataType::Int64,
-                signed(function.input_rows_per_call().filter(|_| is_table_valued)).map(i64::from),
+                signed(function.and_then(Function::input_rows_per_call).filter(|_| is_table_valued))
+                    .map(i64::from),
             )
         })
-        .with("required_settings", texts(settings(function).map(|setting| setting.name().to_owned()))?)
+        .with(
+            "required_settings",
+            texts(function.into_iter().flat_map(settings).map(|setting| setting.name().to_owned()))?,
+        )
         .with(
             "required_secrets",
             structs(lookup(&SecretLookup::of_type("")), metadata.secrets.iter().map(lookup))?,

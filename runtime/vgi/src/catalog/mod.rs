@@ -1,160 +1,136 @@
-//! The catalog that a client attaches: one read-only schema, `main`, that lists the runtime's functions.
+//! The `catalog_*` methods, which show the core's catalogs in VGI's records.
 
+mod attach;
 mod function;
 mod params;
+mod scan;
+mod sql;
+mod statistics;
 mod table;
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use anabranch_core::{Error, ErrorKind, Function, Kind, Param, Result, Runtime, SecretType};
+use anabranch_core::catalog::{MAIN, Schema};
+use anabranch_core::front_end::{Attached, attached, home};
+use anabranch_core::{Attach, Error, ErrorKind, Function, Kind, Param, Result, Runtime};
 use arrow::array::Int64Array;
-use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use arrow::datatypes::DataType;
 
+pub(crate) use self::attach::attach_of;
+pub(crate) use self::scan::table_call;
+pub(crate) use self::statistics::statistics;
 use crate::row_settings;
-use crate::wire::record::{Cell, empty_list, encode_schema, map, records, structs, text_map, texts};
+use crate::wire::record::{encode_schema, map, records, text_map, texts};
 use crate::wire::{Record, Request, Row, Version};
 
-const SCHEMA: &str = "main";
-
-/// The functions of a runtime never change.
+/// A client keeps what it has listed until it attaches again. A table that has changed meanwhile refuses its scan.
 const CATALOG_VERSION: i64 = 1;
 
-pub(crate) struct Catalog<'a> {
-    pub(crate) name: &'a str,
-    pub(crate) runtime: &'a Runtime,
-    pub(crate) principal: &'a str,
+/// The whole reply to a `catalog_*` method.
+pub(crate) async fn answer(runtime: &Runtime, principal: &str, request: &Request) -> Result<Row> {
+    let (params, version) = (&request.params, request.version);
+    let row = match request.method.trim_start_matches("catalog_") {
+        "catalogs" => items(runtime.catalogs().iter().map(attach::info))?,
+        "attach" => attach::attach(runtime, principal, &request.record()?, version).await?,
+        "detach" | "transaction_commit" | "transaction_rollback" => return Ok(Row::new()),
+        "transaction_begin" => Row::new().null("transaction_opaque_data", DataType::Binary),
+        "version" => Row::new().with("version", CATALOG_VERSION),
+        "schema_contents_indexes" | "index_get" => items([])?,
+        method => {
+            let attach = attach_of(params)?.unwrap_or_else(|| Attach::new(home(runtime)));
+            let attached = attached(runtime, &attach, principal)?.recent().await?;
+            let listing = Listing { attached: &attached, params, version };
+            if method == "table_column_statistics_get" {
+                return Ok(Row::new().maybe("result", DataType::Binary, listing.table_statistics()?));
+            }
+            let read_only = || not_implemented(&request.method, "the catalog is read-only");
+            listing.answer(method).await?.ok_or_else(read_only)?
+        }
+    };
+    Ok(Row::new().with("result", row.encode()?))
 }
 
-impl Catalog<'_> {
-    /// Answers a `catalog_*` method. `None` is the answer of one that returns nothing.
-    pub(crate) async fn answer(&self, request: &Request) -> Result<Option<Row>> {
-        let (params, version) = (&request.params, request.version);
-        let in_main =
-            |path| Ok::<_, Error>(params.get::<Vec<String>>(path)?.is_some_and(|path| path == [SCHEMA]));
-        let row = match request.method.trim_start_matches("catalog_") {
-            "attach" => self.attach(&request.record()?, version)?,
-            "detach" | "transaction_commit" | "transaction_rollback" => return Ok(None),
-            "transaction_begin" => Row::new().null("transaction_opaque_data", DataType::Binary),
-            "version" => Row::new().with("version", CATALOG_VERSION),
-            "catalogs" => items([self.info()])?,
-            "schemas" => items([self.schema(version)])?,
-            "schema_get" => items(in_main("path")?.then(|| self.schema(version)))?,
-            "schema_contents_functions" => {
-                let (wanted, in_main) = (params.required(Record::text, "type")?, in_main("path")?);
-                let is_wanted =
-                    |function: &&Function| in_main && listed_as(function).eq_ignore_ascii_case(&wanted);
-                let listed = Vec::from_iter(self.functions().filter(is_wanted));
-                items(
-                    listed.chunk_by(|a, b| a.name() == b.name()).flat_map(|it| function::infos(it, version)),
-                )?
+/// A request about the contents of an attached catalog.
+struct Listing<'a> {
+    attached: &'a Attached,
+    params: &'a Record,
+    version: Version,
+}
+
+impl Listing<'_> {
+    async fn answer(&self, method: &str) -> Result<Option<Row>> {
+        let (schema, name) = (self.schema()?, || self.params.required(Record::text, "name"));
+        let wanted = || self.params.required(Record::text, "type").map(|kind| kind.to_ascii_lowercase());
+        Ok(Some(match (method, schema) {
+            ("schemas", _) => items(self.attached.catalog().schemas.iter().map(|it| self.schema_info(it)))?,
+            ("copy_from_formats", _) => {
+                items(self.attached.functions(MAIN).into_iter().flat_map(copy_formats))?
             }
-            "schema_contents_tables" if in_main("path")? => items(self.tables().await)?,
-            "table_get" if in_main("schema_path")? => items(self.table(params).await.transpose())?,
-            "table_scan_function_get" => self.scan_function(params)?,
-            "table_scan_branches_get" => self.scan_branches(params)?,
-            "copy_from_formats" => items(self.functions().filter_map(copy_format))?,
-            "schema_contents_tables"
-            | "schema_contents_views"
-            | "schema_contents_macros"
-            | "schema_contents_indexes"
-            | "table_get"
-            | "view_get"
-            | "macro_get"
-            | "index_get" => items([])?,
-            _ => {
-                return Err(not_implemented(
-                    &request.method,
-                    "its catalog is a fixed list of functions, and cannot be changed",
-                ));
+            ("table_scan_function_get", _) => self.of_named_table(scan::function).await?,
+            ("table_scan_branches_get", _) => self.of_named_table(scan::branches).await?,
+            ("schema_get", Some(schema)) => items([self.schema_info(schema)])?,
+            ("schema_contents_functions", Some(schema)) => items(self.functions(schema, &wanted()?))?,
+            ("schema_contents_tables", Some(schema)) => items(self.tables(schema).await)?,
+            ("table_get", Some(schema)) => items(self.table(schema).await.transpose())?,
+            ("schema_contents_views", Some(schema)) => {
+                items(schema.views.iter().map(|it| sql::view(schema, it)))?
             }
-        };
-        Ok(Some(row))
+            ("view_get", Some(schema)) => items(schema.view(&name()?).map(|it| sql::view(schema, it)))?,
+            ("schema_contents_macros", Some(schema)) => {
+                let is_table = wanted()? == "table_macro";
+                let macros = schema.macros.iter().filter(|it| it.is_table == is_table);
+                items(macros.map(|it| sql::definition(schema, it)))?
+            }
+            ("macro_get", Some(schema)) => {
+                let name = name()?;
+                let found = schema.macros.iter().find(|it| it.name.eq_ignore_ascii_case(&name));
+                items(found.map(|it| sql::definition(schema, it)))?
+            }
+            (_, None) if method.ends_with("_get") || method.starts_with("schema_contents_") => items([])?,
+            _ => return Ok(None),
+        }))
     }
 
-    fn functions(&self) -> impl Iterator<Item = &Function> {
-        self.runtime.functions_for(self.principal)
+    /// The schema that the request names, if the catalog has it.
+    fn schema(&self) -> Result<Option<&Schema>> {
+        let path = self.params.get::<Vec<String>>("path")?.or(self.params.get("schema_path")?);
+        Ok(path.and_then(|path| self.attached.catalog().schema(&path.join("."))))
     }
 
-    fn attach(&self, request: &Record, version: Version) -> Result<Row> {
-        let asked = request.required(Record::text, "name")?;
-        if asked != self.name {
-            let message = format!("there is no catalog {asked:?}; write ATTACH '{}'", self.name);
-            return Err(Error::new(ErrorKind::NotFound, "unknown_catalog", message));
-        }
-        let functions = || self.functions();
-        let settings: BTreeMap<_, _> =
-            functions().flat_map(settings).map(|setting| (setting.name().to_owned(), setting)).collect();
-        let secret_types: BTreeMap<_, _> = functions()
-            .flat_map(|function| &function.metadata().secret_types)
-            .map(|kind| (&kind.name, kind))
-            .collect();
-        Ok(Row::new()
-            .with("attach_opaque_data", self.name.as_bytes())
-            .with("supports_transactions", false)
-            .with("supports_time_travel", functions().any(|function| function.metadata().time_travel))
-            .with("catalog_version_frozen", true)
-            .with("catalog_version", CATALOG_VERSION)
-            .with("attach_opaque_data_required", false)
-            .with("default_schema", SCHEMA)
-            .with("settings", records(settings.values().map(setting))?)
-            .with("secret_types", records(secret_types.into_values().map(secret_type))?)
-            .with("attach_catalogs", records([])?)
-            .null("comment", DataType::Utf8)
-            .with("tags", text_map(&[])?)
-            .with("supports_column_statistics", false)
-            .with("global_functions", records([])?)
-            .with("global_function_prefix", "")
-            .null("resolved_data_version", DataType::Utf8)
-            .null("resolved_implementation_version", DataType::Utf8)
-            .when(version >= Version::V2_1, |row| row.with("supports_catalog_contents", false)))
-    }
-
-    fn info(&self) -> Result<Row> {
-        let release = Row::new()
-            .with("version", "")
-            .null("released_at", DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())))
-            .with("summary", "")
-            .null("notes_url", DataType::Utf8);
-        Ok(Row::new()
-            .with("name", self.name)
-            .null("implementation_version", DataType::Utf8)
-            .null("data_version_spec", DataType::Utf8)
-            .with("attach_option_specs", empty_list(DataType::Binary)?)
-            .with("releases", structs(release, [])?)
-            .null("source_url", DataType::Utf8))
+    fn functions(&self, schema: &Schema, wanted: &str) -> Vec<Result<Row>> {
+        let listed = self.attached.functions(&schema.name).into_iter();
+        let listed = listed.filter(|(_, overloads)| listed_as(&overloads[0]) == wanted);
+        let infos =
+            listed.flat_map(|(name, overloads)| function::infos(&schema.name, name, overloads, self.version));
+        let scans = (wanted == "table_function" && scan::are_listed_in(self.attached, schema))
+            .then(|| scan::infos(&schema.name, self.version));
+        infos.chain(scans.into_iter().flatten()).collect()
     }
 
     /// A count of 0 spares the client a listing.
-    fn schema(&self, version: Version) -> Result<Row> {
-        let count = |counts: &dyn Fn(&Function) -> bool| {
-            self.functions().filter(|function| counts(function)).count() as i64
-        };
-        let functions = ["scalar_function", "aggregate_function", "table_function"];
-        let counts = functions.map(|kind| count(&|function| listed_as(function) == kind));
-        let counts =
-            counts.into_iter().chain([count(&|function| function.metadata().table.is_some()), 0, 0, 0]);
-        let kinds = functions.into_iter().chain(["table", "view", "macro", "index"]);
+    fn schema_info(&self, schema: &Schema) -> Result<Row> {
+        let functions = self.attached.functions(&schema.name);
+        let count = |kind| functions.iter().filter(|(_, overloads)| listed_as(&overloads[0]) == kind).count();
+        let counts = [
+            ("scalar_function", count("scalar_function")),
+            ("aggregate_function", count("aggregate_function")),
+            (
+                "table_function",
+                count("table_function") + usize::from(scan::are_listed_in(self.attached, schema)),
+            ),
+            ("table", self.attached.declared_tables(schema).count()),
+            ("view", schema.views.len()),
+            ("macro", schema.macros.len()),
+            ("index", 0),
+        ];
+        let numbers = Arc::new(Int64Array::from_iter_values(counts.map(|(_, count)| count as i64)));
+        let opaque = self.params.blob("attach_opaque_data")?.unwrap_or_default();
         Ok(Row::new()
-            .null("comment", DataType::Utf8)
-            .with("tags", text_map(&[])?)
-            .when(version < Version::V2_2, |row| row.with("attach_opaque_data", self.name.as_bytes()))
-            .with("path", main_path()?)
-            .some(
-                "estimated_object_count",
-                map(kinds, std::sync::Arc::new(Int64Array::from_iter_values(counts)))?,
-            ))
-    }
-}
-
-/// Refuses a request that names another schema than ours. One that names none means ours.
-pub(crate) fn check_schema_path(request: &Record) -> Result<()> {
-    match request.get::<Vec<String>>("schema_path")?.as_deref() {
-        None | Some([]) => Ok(()),
-        Some([schema]) if schema.eq_ignore_ascii_case(SCHEMA) => Ok(()),
-        Some(path) => {
-            let message = format!("there is no schema {:?}; the only one is {SCHEMA:?}", path.join("."));
-            Err(Error::new(ErrorKind::NotFound, "unknown_schema", message))
-        }
+            .maybe("comment", DataType::Utf8, comment(&schema.comment))
+            .with("tags", text_map(&schema.tags)?)
+            .when(self.version < Version::V2_2, |row| row.with("attach_opaque_data", opaque))
+            .with("path", texts([&schema.name])?)
+            .some("estimated_object_count", map(counts.map(|(kind, _)| kind), numbers)?))
     }
 }
 
@@ -170,8 +146,8 @@ fn items(rows: impl IntoIterator<Item = Result<Row>>) -> Result<Row> {
     Ok(Row::new().with("items", records(rows)?))
 }
 
-fn main_path() -> Result<Cell> {
-    texts([SCHEMA])
+fn comment(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
 }
 
 fn listed_as(function: &Function) -> &'static str {
@@ -186,41 +162,17 @@ fn settings(function: &Function) -> impl Iterator<Item = Param> {
     function.settings().iter().cloned().chain(row_settings::of(function))
 }
 
-fn setting(setting: &Param) -> Result<Row> {
-    let data_type = setting.data_type().cloned().unwrap_or(DataType::Null);
-    let default = setting.default_value().filter(|default| !default.is_null());
-    let default = default.map(|default| {
-        Row::new().some("value", Cell(arrow::compute::cast(default.array(), &data_type)?)).encode()
-    });
-    Ok(Row::new()
-        .with("name", setting.name())
-        .with("description", setting.doc())
-        .with("type", encode_schema(&Schema::new(vec![Field::new("value", data_type.clone(), true)]))?)
-        .maybe("default_value", DataType::Binary, default.transpose()?))
-}
-
-fn secret_type(secret_type: &SecretType) -> Result<Row> {
-    let fields = secret_type.keys.iter().map(|key| {
-        params::described(&key.name, key.data_type.clone(), [("redact", key.redacted.then(|| "true".into()))])
-    });
-    Ok(Row::new()
-        .with("name", &*secret_type.name)
-        .with("description", &*secret_type.description)
-        .with("parameters_schema", encode_schema(&Schema::new(fields.collect::<Vec<_>>()))?))
-}
-
-fn copy_format(function: &Function) -> Option<Result<Row>> {
-    let format = function.metadata().copy_format.as_deref()?;
-    let row = || {
+fn copy_formats((name, overloads): (&str, &[Function])) -> Vec<Result<Row>> {
+    let row = |function: &Function, format: &str| {
         Ok(Row::new()
             .some("comment", function.description())
             .with("tags", text_map(&function.metadata().tags)?)
             .with("format_name", format)
-            .with("handler", function.name())
+            .with("handler", name)
             .with("options", encode_schema(&params::copy_options(function))?)
             .with("direction", if function.kind() == Kind::Table { "from" } else { "to" })
             .with("description", function.description())
             .with("ordered", false))
     };
-    Some(row())
+    overloads.iter().filter_map(|it| Some(row(it, it.metadata().copy_format.as_deref()?))).collect()
 }

@@ -1,94 +1,124 @@
-//! Tables, each of which is a name for a table function.
+//! The `TableInfo` record.
 
-use anabranch_core::{At, Call, Error, ErrorKind, Function, Result};
+use anabranch_core::catalog::{Column, ForeignKey, Schema, Table};
+use anabranch_core::front_end::Attached;
+use anabranch_core::{At, Error, ErrorKind, Result};
 use arrow::datatypes::DataType::{Binary, Int32, Int64, Utf8};
+use arrow::datatypes::{Field, Fields};
 
-use super::{Catalog, check_schema_path, main_path};
-use crate::wire::record::{empty_list, encode_schema, list_type, records, text_map};
+use super::{Listing, comment, scan, statistics};
+use crate::wire::record::{Cell, encode_schema, list, list_type, records, text_map, texts};
 use crate::wire::{Record, Row};
 
-impl Catalog<'_> {
-    /// A table that cannot be bound without a query's secrets or settings is left out, and fails when it is read.
-    pub(super) async fn tables(&self) -> Vec<Result<Row>> {
-        let mut tables = Vec::new();
-        for function in self.functions().filter(|function| function.metadata().table.is_some()) {
-            match self.table_info(function, None).await {
-                Ok(table) => tables.push(Ok(table)),
-                Err(error) => tracing::warn!(%error, "a table is left out of the catalog"),
-            }
-        }
-        tables
+/// The keys by which a column's field says more. A source's own must not pass for them.
+const KEYS: [&str; 4] = ["comment", "default", "generated_expression", "is_row_id"];
+
+impl Listing<'_> {
+    pub(super) async fn tables(&self, schema: &Schema) -> Vec<Result<Row>> {
+        let tables = self.attached.tables(schema).await;
+        let warn = |error: &Error| tracing::warn!(%error, "a table is left out of the catalog");
+        tables.iter().map(|it| self.table_info(schema, it).inspect_err(warn)).filter(Result::is_ok).collect()
     }
 
-    pub(super) async fn table(&self, params: &Record) -> Result<Option<Row>> {
-        let at =
-            params.text("at_unit")?.zip(params.text("at_value")?).map(|(unit, value)| At::new(unit, value));
-        match self.function_behind(params)? {
-            Some(function) => self.table_info(function, at).await.map(Some),
-            None => Ok(None),
-        }
+    pub(super) async fn table(&self, schema: &Schema) -> Result<Option<Row>> {
+        self.named_table(schema).await?.map(|table| self.table_info(schema, &table)).transpose()
     }
 
-    pub(super) fn scan_function(&self, params: &Record) -> Result<Row> {
-        Ok(self
-            .scan_call(params)?
-            .with("required_extensions", empty_list(Utf8)?)
-            .some("schema_path", main_path()?))
-    }
-
-    pub(super) fn scan_branches(&self, params: &Record) -> Result<Row> {
-        let branch = self
-            .scan_call(params)?
-            .null("branch_filter", Utf8)
-            .with("writable", false)
-            .null("source_catalog", Utf8)
-            .null("source_schema_path", list_type(Utf8))
-            .null("source_table", Utf8)
-            .null("format_name", Utf8)
-            .null("format_locations", list_type(Utf8))
-            .null("format_options", Binary)
-            .some("schema_path", main_path()?);
-        Ok(Row::new().with("branches", records([Ok(branch)])?).with("required_extensions", empty_list(Utf8)?))
-    }
-
-    fn scan_call(&self, params: &Record) -> Result<Row> {
-        check_schema_path(params)?;
+    pub(super) async fn of_named_table(
+        &self,
+        row: fn(&Attached, &Schema, &Table) -> Result<Row>,
+    ) -> Result<Row> {
         let unknown = || Error::new(ErrorKind::NotFound, "unknown_table", "the catalog has no such table");
-        let function = self.function_behind(params)?.ok_or_else(unknown)?;
-        Ok(Row::new().with("function_name", function.name()).with("arguments", Row::new().encode()?))
+        let schema = self.schema()?.ok_or_else(unknown)?;
+        row(self.attached, schema, &self.named_table(schema).await?.ok_or_else(unknown)?)
     }
 
-    fn function_behind(&self, params: &Record) -> Result<Option<&Function>> {
-        let name = params.required(Record::text, "name")?;
-        Ok(self.functions().find(|function| {
-            function.metadata().table.as_ref().is_some_and(|table| table.eq_ignore_ascii_case(&name))
-        }))
+    pub(super) fn table_statistics(&self) -> Result<Option<Vec<u8>>> {
+        let name = self.params.required(Record::text, "name")?;
+        let table = self.schema()?.and_then(|schema| schema.table(&name));
+        table.filter(|table| self.attached.function_of(table).is_ok()).map_or(Ok(None), statistics_of)
     }
 
-    async fn table_info(&self, function: &Function, at: Option<At>) -> Result<Row> {
-        let call = at.into_iter().fold(Call::new(function.name()).principal(self.principal), Call::at);
-        let schema = self.runtime.describe(call, None).await?.schema;
+    async fn named_table(&self, schema: &Schema) -> Result<Option<Table>> {
+        let unit = self.params.text("at_unit")?.filter(|unit| !unit.is_empty());
+        let at = unit.zip(self.params.text("at_value")?).map(|(unit, value)| At::new(unit, value));
+        self.attached.table(schema, &self.params.required(Record::text, "name")?, at).await
+    }
+
+    /// The scan and the statistics are in it, so that all three are of one moment.
+    fn table_info(&self, schema: &Schema, table: &Table) -> Result<Row> {
+        if let Some(column) =
+            table.columns.iter().find(|it| anabranch_values::is_foreign_to_duckdb(it.field.data_type()))
+        {
+            let (table, name, data_type) = (&table.name, column.name(), column.field.data_type());
+            return Err(Error::invalid(format!(
+                "DuckDB has no type for `{name}` of the table {table:?}: {data_type}"
+            )));
+        }
+        let places = |is: &dyn Fn(&Column) -> bool| {
+            list(
+                Int32,
+                (0_i32..).zip(&table.columns).filter(|(_, column)| is(column)).map(|(place, _)| place),
+            )
+        };
+        let place = |name: &String| table.columns.iter().position(|it| it.name() == name).map(|it| it as i32);
+        let keys = |keys: &[Vec<String>]| {
+            let keys = keys
+                .iter()
+                .filter(|key| !key.is_empty())
+                .map(|key| list(Int32, key.iter().filter_map(place)));
+            list(list_type(Int32), keys.collect::<Result<Vec<Cell>>>()?)
+        };
+        let columns = arrow::datatypes::Schema::new(Fields::from_iter(table.columns.iter().map(field)));
+        let required = table.required_filters.iter().map(texts).collect::<Result<Vec<_>>>()?;
+        let (statistics, rows) =
+            (statistics_of(table)?, table.estimated_rows.and_then(|it| i64::try_from(it).ok()));
+        let is_not_null = |it: &Column| !it.field.is_nullable() && !it.is_row_id && it.generated.is_none();
         Ok(Row::new()
-            .some("comment", function.description())
-            .with("tags", text_map(&function.metadata().tags)?)
-            .with("name", function.metadata().table.as_deref().unwrap_or(function.name()))
-            .with("schema_path", main_path()?)
-            .with("columns", encode_schema(&schema)?)
-            .with("not_null_constraints", empty_list(Int32)?)
-            .with("unique_constraints", empty_list(list_type(Int32))?)
-            .with("check_constraints", empty_list(Utf8)?)
-            .with("primary_key_constraints", empty_list(list_type(Int32))?)
-            .with("foreign_key_constraints", empty_list(Binary)?)
+            .maybe("comment", Utf8, comment(&table.comment))
+            .with("tags", text_map(&table.tags)?)
+            .with("name", &*table.name)
+            .with("schema_path", texts([&schema.name])?)
+            .with("columns", encode_schema(&columns)?)
+            .with("not_null_constraints", places(&is_not_null)?)
+            .with("unique_constraints", keys(&table.unique)?)
+            .with("check_constraints", texts(&table.checks)?)
+            .with("primary_key_constraints", keys(std::slice::from_ref(&table.primary_key))?)
+            .with("foreign_key_constraints", records(table.foreign_keys.iter().map(foreign_key))?)
             .with("write_result_modes", text_map(&[])?)
-            .with("supports_column_statistics", false)
-            .null("scan_function", Binary)
+            .with("supports_column_statistics", statistics.is_some())
+            .some("scan_function", scan::function(self.attached, schema, table)?.encode()?)
             .null("insert_function", Binary)
             .null("update_function", Binary)
             .null("delete_function", Binary)
-            .null("cardinality_estimate", Int64)
+            .maybe("cardinality_estimate", Int64, rows)
             .null("cardinality_max", Int64)
-            .null("column_statistics", Binary)
+            .maybe("column_statistics", Binary, statistics)
             .null("bind_result", Binary)
-            .with("required_filters", empty_list(list_type(Utf8))?))
+            .with("required_filters", list(list_type(Utf8), required)?))
     }
+}
+
+fn field(column: &Column) -> Field {
+    let (text, row_id) =
+        (comment(&column.comment).map(str::to_owned), column.is_row_id.then(|| "true".to_owned()));
+    let mut field = Field::clone(&column.field);
+    for (key, value) in KEYS.into_iter().zip([text, column.default.clone(), column.generated.clone(), row_id])
+    {
+        field.metadata_mut().remove(key);
+        field.metadata_mut().extend(value.map(|value| (key.to_owned(), value)));
+    }
+    field
+}
+
+fn foreign_key(key: &ForeignKey) -> Result<Row> {
+    Ok(Row::new()
+        .with("fk_columns", texts(key.columns.iter().map(|(here, _)| here))?)
+        .with("pk_columns", texts(key.columns.iter().map(|(_, there)| there))?)
+        .with("referenced_table", &*key.table)
+        .with("referenced_schema_path", texts([&key.schema])?))
+}
+
+fn statistics_of(table: &Table) -> Result<Option<Vec<u8>>> {
+    statistics(table.columns.iter().filter_map(|column| Some((&*column.field, column.statistics.as_ref()?))))
 }

@@ -168,7 +168,7 @@ impl Responder {
         }
         let call = self.call_token(cursor, token)?;
         let request = Record::decode(&call.init, service.max_message_bytes)?;
-        let mut init = Init::parse(&service.runtime, &request, call.version, &self.principal)?;
+        let mut init = Init::parse(&service.runtime, &request, call.version, &self.principal).await?;
         init.execution = Some(ExecutionId::from_bytes(cursor.execution));
         let stream = self.open_stream(&init, Transport::Http(cursor.substream)).await?;
         let token = token.unwrap_or_default();

@@ -70,7 +70,12 @@ impl Record {
     }
 
     pub(crate) fn record(&self, name: &str) -> Result<Option<Self>> {
-        self.stream(name)?.map(|bytes| Self::decode(bytes, self.max_bytes)).transpose()
+        self.stream(name)?.map(|bytes| self.nested(bytes)).transpose()
+    }
+
+    /// A record that came in some other way within this one.
+    pub(crate) fn nested(&self, bytes: &[u8]) -> Result<Self> {
+        Self::decode(bytes, self.max_bytes)
     }
 
     pub(crate) fn batch(&self, name: &str) -> Result<Option<RecordBatch>> {

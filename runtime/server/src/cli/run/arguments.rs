@@ -1,6 +1,5 @@
 //! `NAME=VALUE`. Values stay text, because the runtime converts text exactly to the declared type.
 
-use std::str::FromStr;
 use std::sync::Arc;
 
 use anabranch_core::Value;
@@ -12,22 +11,7 @@ use arrow::datatypes::Field;
 use serde_json::Value as Json;
 
 use super::signature::Signature;
-
-#[derive(Clone)]
-pub(super) struct Assignment {
-    pub name: String,
-    text: String,
-}
-
-impl FromStr for Assignment {
-    type Err = &'static str;
-
-    fn from_str(assignment: &str) -> Result<Self, Self::Err> {
-        let parts = assignment.split_once('=').filter(|(name, _)| !name.is_empty());
-        let (name, text) = parts.ok_or("expected NAME=VALUE")?;
-        Ok(Self { name: name.to_owned(), text: text.to_owned() })
-    }
-}
+use crate::cli::values::Assignment;
 
 impl Assignment {
     /// A parameter that takes text gets it as it is, even if it looks like an array.

@@ -30,7 +30,6 @@ use clap::{Arg, Args, value_parser};
 use futures::{StreamExt, TryStreamExt};
 use tokio::task::spawn_blocking;
 
-use self::arguments::Assignment;
 use self::columns::Picked;
 use self::fields::{Pick, Picks};
 use self::job::JobOptions;
@@ -48,7 +47,7 @@ use super::signals::StopSignals;
 use super::store::StoreLocation;
 use super::telemetry::show_prints;
 use super::terminal::printable;
-use super::values::{period, size};
+use super::values::{Assignment, period, size};
 
 #[derive(Args)]
 pub(super) struct Run {

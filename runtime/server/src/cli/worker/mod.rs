@@ -68,7 +68,8 @@ impl Worker {
                 let mut own_files = self.settings.own_files(&cli.name);
                 own_files.extend(self.config.config.clone());
                 let threads = cli.threads.clone();
-                let serving = self.serve(path, cli.granted(&self.settings.access, own_files)?);
+                let serving =
+                    self.serve(path, cli.granted(&self.settings.access, &self.settings.tables, own_files)?);
                 threads.block_on_sized(None, self.settings.limits().memory_budget, serving)
             }
             None => {
@@ -82,7 +83,8 @@ impl Worker {
     async fn serve(&self, path: &Path, cli: Cli) -> anyhow::Result<()> {
         let _telemetry = Telemetry::start(&cli.name, &self.settings.telemetry)?;
         warn_of_mistyped_variables(&cli.own_values);
-        let life = Lifecycle::start(&cli.name, cli.functions, Runtime::builder(), &self.settings).await?;
+        let builder = Runtime::builder().catalogs(cli.catalogs);
+        let life = Lifecycle::start(&cli.name, cli.functions, builder, &self.settings).await?;
         let vgi = VgiService::builder(life.runtime.clone())
             .catalog(cli.catalog)
             .max_message_bytes(self.settings.max_message_bytes)

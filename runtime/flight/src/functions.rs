@@ -1,36 +1,11 @@
-//! `ListFlights`: the functions on offer.
+//! A function's description on the wire.
 
 use anabranch_core::front_end::snake_case;
-use anabranch_core::{Function, Param, Result, SecretLookup, SecretType};
-use anabranch_proto::{Encoding, v1};
-use arrow_flight::{Criteria, FlightDescriptor, FlightInfo};
-
-use super::{Native, send_each};
-use crate::service::Messages;
-use crate::wire::Reader;
-use crate::wire::status::bad_request;
-
-impl Native {
-    pub(crate) async fn list_flights(self, reader: Reader) -> Result<Messages> {
-        let Criteria { expression } = self.opening(reader.only_message()).await?;
-        // No criteria is what a stock client sends.
-        let encoding = if expression.is_empty() { Encoding::Json } else { Encoding::of(&expression) };
-        let v1::ListFunctions { function } = anabranch_proto::decode(&expression).map_err(bad_request)?;
-        let info = |function: &Function| {
-            FlightInfo::new()
-                .with_descriptor(FlightDescriptor::new_path(vec![function.name().to_owned()]))
-                .with_app_metadata(encoding.encode(&describe(function)))
-        };
-        Ok(match function.filter(|name| !name.is_empty()) {
-            Some(name) => send_each(self.runtime.function_for(&self.principal, &name)?.iter().map(info)),
-            None => send_each(self.runtime.functions_for(&self.principal).map(info)),
-        })
-    }
-}
+use anabranch_core::{Function, Param, SecretLookup, SecretType};
+use anabranch_proto::v1;
 
 pub(crate) fn describe(function: &Function) -> v1::FunctionInfo {
     let metadata = function.metadata();
-    let tags = metadata.tags.iter().cloned().map(|(key, value)| v1::Tag { key, value });
     let examples = metadata.examples.iter().cloned();
     let examples = examples.map(|example| v1::Example { sql: example.sql, description: example.description });
     v1::FunctionInfo {
@@ -48,7 +23,7 @@ pub(crate) fn describe(function: &Function) -> v1::FunctionInfo {
         handles_nulls: metadata.handles_nulls,
         monotonicity: metadata.monotonicity.iter().map(snake_case).collect(),
         categories: metadata.categories.clone(),
-        tags: tags.collect(),
+        tags: tags_to_wire(metadata.tags.clone()),
         examples: examples.collect(),
         projection_pushdown: metadata.projection_pushdown,
         filter_pushdown: metadata.filter_pushdown,
@@ -61,7 +36,7 @@ pub(crate) fn describe(function: &Function) -> v1::FunctionInfo {
     }
 }
 
-fn describe_param(param: &Param) -> v1::Parameter {
+pub(crate) fn describe_param(param: &Param) -> v1::Parameter {
     v1::Parameter {
         name: param.name().to_owned(),
         r#type: param.data_type().map_or_else(|| "ANY".to_owned(), ToString::to_string),
@@ -84,4 +59,8 @@ fn describe_secret_type(SecretType { name, description, keys, .. }: SecretType) 
         redacted: key.redacted,
     });
     v1::SecretType { name, description, keys: keys.collect() }
+}
+
+pub(crate) fn tags_to_wire(tags: Vec<(String, String)>) -> Vec<v1::Tag> {
+    tags.into_iter().map(|(key, value)| v1::Tag { key, value }).collect()
 }
