@@ -24,6 +24,8 @@ class Parameter:
     """Its default as text, if it has one."""
     varargs: bool = False
     """Whether it takes any number of columns or values."""
+    named: bool = False
+    """Whether it is a constant that can be given only by name."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -46,6 +48,10 @@ class Function:
     """Whether it gives rows after all of its input has been seen."""
     has_effects: bool
     """Whether it changes anything outside the server, which a retry would repeat."""
+    stability: str = "consistent"
+    """When equal arguments give equal results: `consistent`, `consistent_within_query` or `volatile`."""
+    return_type: str | None = None
+    """The type of its result, as a signature shows types, if that does not depend on the call."""
 
     def __repr__(self) -> str:
         summary = " ".join(self.description.split()).partition(". ")[0].removesuffix(".")

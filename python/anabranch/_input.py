@@ -33,8 +33,18 @@ Partition: TypeAlias = Data | Callable[[], Data]
 class Input:
     """One reading of some data. It has no schema if it is an iterable with no batches."""
 
-    def __init__(self, data: Data, *, had_rows: bool = False, columns: Columns | None = None) -> None:
-        """`had_rows` says that an earlier reading found rows, so that finding none is an error."""
+    def __init__(
+        self,
+        data: Data,
+        *,
+        had_rows: bool = False,
+        columns: Columns | None = None,
+        schema: pa.Schema | None = None,
+    ) -> None:
+        """`had_rows` says that an earlier reading found rows, so that finding none is an error.
+
+        With a `schema`, an iterable's first batch is not waited for.
+        """
         data = _as_table(narrowed(data, columns))
         self.total = count_rows(data)
         source = _opened(data)
@@ -45,12 +55,12 @@ class Input:
         else:
             batches = read_whole(data, source, lambda: _opened(data))
         self._batches: Iterator[pa.RecordBatch] = map(_checked, batches)
-        self.schema: pa.Schema | None = None
+        self.schema = schema
         self.rows = 0
         self._had_rows = had_rows
         if isinstance(source, Reader | pa.RecordBatchReader):
             self.schema = source.schema
-        elif (first := next(self._batches, None)) is not None:
+        elif schema is None and (first := next(self._batches, None)) is not None:
             self.schema, self._batches = first.schema, chain([first], self._batches)
         self.keep = columns.keep if columns else None
         self.sent_schema = self.schema
@@ -149,11 +159,12 @@ def _as_table(data: Any) -> Any:
         data = data.to_frame()
     if _is_from(data, "pandas", "DataFrame"):
         return _from_pandas(data)
-    # DuckDB ends a stream early, with no error, once its connection starts another query. That could be the
-    # one that reads our output. Its builds have several module names.
+    # A connection that streams a relation can run no other query, such as the one that reads our output.
+    # DuckDB 1 would end the stream early, with no error. Its builds have several module names.
     if type(data).__name__ == "DuckDBPyRelation":
-        # Without `execute`, a relation that was fetched from would give only some of its other rows.
-        return pa.RecordBatchReader.from_stream(data.execute()).read_all()
+        # Without `execute`, a relation of DuckDB 1 that was fetched from would give only some of its rows.
+        relation = data.execute() if hasattr(type(data), "execute") else data
+        return pa.RecordBatchReader.from_stream(relation).read_all()
     if _is_from(data, "polars", "DataFrame"):
         return pa.RecordBatchReader.from_stream(data).read_all()
     return pa.Table.from_batches([data]) if isinstance(data, pa.RecordBatch) else data

@@ -100,6 +100,11 @@ class Reader:
         # Unlike a generator, this does not look finished after it has raised.
         return iter(lambda: self._next_for(consumer), None)
 
+    def _detach(self) -> Stream:
+        """Gives up the stream, which no longer stops when this reader is dropped."""
+        self._stop.detach()
+        return self._stream
+
     def close(self) -> None:
         """Cancels the call, unless it is over. Input that is still being sent does not count as ended."""
         self._stop()

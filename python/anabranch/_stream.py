@@ -149,11 +149,15 @@ class Stream:
                 self._wait()
             return self._schema
 
-    def take(self) -> pa.RecordBatch | None:
-        """The next batch, or None at the end. After a failure it raises every time."""
+    def take(self, input_rows: int | None = None) -> pa.RecordBatch | None:
+        """The next batch, or None at the end. After a failure it raises every time.
+
+        With `input_rows`, the end is that of the answer to so many rows, counted from the stream's start.
+        """
         with self._changed:
             while not self._batches:
-                if self._is_complete and self._error is None:
+                is_at_end = self._is_complete if input_rows is None else self.tally.answered == input_rows
+                if is_at_end and self._error is None:
                     return None
                 self._wait()
             self._changed.notify_all()
@@ -231,9 +235,8 @@ class Exchange:
             self._unanswered.popleft()
             self._answered_rows += sent.rows
             self._stream.tally.answered = self._answered_rows
-            if self._beside:
-                self._bytes_freed += sent.kept_bytes
-                self._stream.wake()
+            self._bytes_freed += sent.kept_bytes
+            self._stream.wake()
 
     def _has_room(self) -> bool:
         """Nothing is sent before the join is known to work, because a function may have effects."""
