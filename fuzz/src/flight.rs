@@ -93,6 +93,8 @@ fn requests(encoding: Encoding) -> Outcome<Vec<Vec<u8>>> {
         unary("GetSchema", &FlightDescriptor::new_cmd(request(scan.clone())?)),
         unary("GetFlightInfo", &FlightDescriptor::new_cmd(request(scan.clone())?)),
         unary("DoAction", &Action::new("open", encoding.encode(&open))),
+        unary("DoAction", &Action::new("attach", r#"{"catalog": "c", "options": {"o": 1}}"#)),
+        get(json!({"call": {"attach": {"catalog": "c"}, "table": {"schema": "main", "name": "t"}}}))?,
         get(scan)?,
         get(json!({"substream": {"execution_id": placeholder("numbers"), "id": 0}}))?,
     ];

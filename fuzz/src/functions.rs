@@ -19,6 +19,13 @@ pub(crate) fn all() -> [Function; 7] {
     ]
 }
 
+pub(crate) fn catalog() -> catalog::Catalog {
+    let table = catalog::Table::new("t", "numbers").with_arg("count", 3);
+    let schema = catalog::Schema::new("main").with_table(table).with_function("numbers");
+    let option = Param::constant("o", Some(DataType::Int64), true);
+    catalog::Catalog::new("c").with_option(option).with_schema(schema)
+}
+
 fn one_column() -> Schema {
     Schema::new(vec![Field::new("n", DataType::Int64, true)])
 }

@@ -66,7 +66,11 @@ pub(crate) fn with_runtime<T>(work: impl AsyncFnOnce(&Runtime) -> Outcome<T>) ->
         limits.max_state_bytes = 1 << 20;
         limits.max_spool_bytes = 1 << 20;
         limits.max_joined_reply_bytes = 1 << 20;
-        let runtime = Runtime::builder().functions(functions::all()).limits(limits).build()?;
+        let runtime = Runtime::builder()
+            .functions(functions::all())
+            .catalogs([functions::catalog()])
+            .limits(limits)
+            .build()?;
         let outcome = tokio::time::timeout(DEADLOCK, work(&runtime)).await.expect("the work ends");
         tokio::time::timeout(DEADLOCK, runtime.shutdown()).await.expect("the runtime's tasks end");
         outcome

@@ -104,14 +104,18 @@ fn aggregate(rows: &RecordBatch) -> Outcome<Vec<Vec<u8>>> {
     Ok(vec![call("aggregate_bind", &bind("count", Some(rows))?)?, rest.concat()])
 }
 
-fn planning() -> Outcome<[Vec<u8>; 5]> {
+fn planning() -> Outcome<[Vec<u8>; 7]> {
     let scan = bind("numbers", None)?;
     let context = [
         ("settings", record(&[("weights", samples::list_of(cell(1.5))?)])?),
         ("secrets", record(&[("s", samples::struct_of("scope", cell("a\nb"))?)])?),
     ];
     let path = ("path", samples::list_of(cell("main"))?);
+    let options = RecordBatch::try_from_iter([("o", cell(1_i64))])?;
+    let attached = ("attach_opaque_data", cell([&b"c\0"[..], &ipc::plain(&options)?].concat()));
     Ok([
+        call("bind", &[&scan[..], std::slice::from_ref(&attached)].concat())?,
+        request("catalog_schema_contents_tables", &[attached, path.clone()])?,
         call("bind", &[&scan[..], &context].concat())?,
         call("table_function_cardinality", &[("bind_call", record(&scan)?)])?,
         call("catalog_attach", &[("name", cell("anabranch"))])?,

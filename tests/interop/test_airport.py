@@ -113,14 +113,14 @@ def test_damaged_msgpack_is_refused(client, body):
 def test_what_is_not_a_function_call_is_refused(sql, server):
     with pytest.raises(haybarn.Error, match="not_offered: with Airport, ATTACH"):
         sql(f"FROM airport_take_flight('{server.listeners['flight']}', ['sequence'])")
-    with pytest.raises(haybarn.Error, match="only functions"):
+    with pytest.raises(haybarn.Error, match="read-only"):
         sql("CREATE TABLE a.main.t (n INTEGER)")
 
 
 def test_a_wrong_catalog_is_named(server):
     with connect() as database:
         attach(database, server, "a", catalog="other")
-        with pytest.raises(haybarn.Error, match=r'unknown_catalog: .*"anabranch", and not "other"'):
+        with pytest.raises(haybarn.Error, match=r"""unknown_catalog: .*"other".* 'anabranch' ?"""):
             database.execute("SELECT a.sha256('')")
 
 

@@ -42,6 +42,7 @@ def bearer(name):
 
 def listed(duckdb, catalog):
     query = f"SELECT function_name FROM duckdb_functions() WHERE database_name = '{catalog}'"
+    query += " AND function_type NOT LIKE '%macro'"
     return {name for (name,) in duckdb.sql(query).fetchall()}
 
 
@@ -109,7 +110,7 @@ def test_duckdb_gets_a_catalog_for_each_token_over_vgi(server, duckdb, tmp_path)
     duckdb.sql("SET multiplier = 1")
     assert listed(duckdb, "bo") == BOS
     assert duckdb.sql("SELECT bo.upper_case('a'), bo.vgi_avg(range) FROM range(3)").fetchall() == [("A", 1)]
-    assert duckdb.sql("SELECT database_name FROM duckdb_tables()").fetchall() == [("ada",)]
+    assert duckdb.sql("SELECT DISTINCT database_name FROM duckdb_tables()").fetchall() == [("ada",)]
     for query, rows in VGI_CALLS.items():
         assert duckdb.sql(query.format("ada")).fetchall() == rows
         with pytest.raises(haybarn.CatalogException):

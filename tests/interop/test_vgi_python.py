@@ -50,10 +50,21 @@ def transform(client, batch, function, **named):
 def test_the_catalog_lists_functions(client):
     attached = client.catalog_attach(name="example", data_version_spec=None, implementation_version=None)
     handle = {"attach_opaque_data": attached.attach_opaque_data}
-    assert [list(schema.path) for schema in client.schemas(**handle)] == [["main"]]
+    assert [list(schema.path) for schema in client.schemas(**handle)] == [["main"], ["data"]]
     listed = client.schema_contents(**handle, path=["main"], type=SchemaObjectType.TABLE_FUNCTION)
     limits = {function.name: function.input_rows_per_call for function in listed}
     assert (limits["blended_sliced"], limits["blended_paged"]) == (3, None)
+
+
+def test_a_table_is_read_by_the_call_that_its_catalog_names(client):
+    attached = client.catalog_attach(name="example", data_version_spec=None, implementation_version=None)
+    table = {"attach_opaque_data": attached.attach_opaque_data, "schema_path": ["data"], "name": "employees"}
+    assert client.table_get(**table).primary_key_constraints == [[0]]
+    scan = client.table_scan_function_get(**table)
+    batches = client.table_function(
+        **target(scan.function_name, *[it.as_py() for it in scan.positional_arguments])
+    )
+    assert column(batches, "id") == [1, 2, 3, 4, 5]
 
 
 def test_a_scalar(client):

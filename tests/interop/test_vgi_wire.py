@@ -365,7 +365,7 @@ class TestVersions:
 
 @pytest.mark.parametrize("method", ["catalog_table_create", "catalog_schema_drop", "catalog_view_rename"])
 def test_ddl_is_refused(vgi, method):
-    with pytest.raises(VgiError, match=f"{method}.*cannot be changed") as refusal:
+    with pytest.raises(VgiError, match=f"{method}.*catalog is read-only") as refusal:
         vgi.call(method, name="t")
     assert refusal.value.kind == "method_not_implemented"
 

@@ -20,6 +20,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anabranch_filter::{Filter, History};
+use anabranch_values::is_foreign_to_duckdb;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 
@@ -28,6 +29,7 @@ pub use crate::attached::Attached;
 use crate::batch::assemble;
 pub use crate::call::{Columns, Request, TableName};
 pub use crate::caller::{Caller, Opened, ReplyStream, fan_out, merge, scan, start_each};
+use crate::catalog::Table;
 pub use crate::describe::{Negotiation, negotiate};
 pub use crate::direct::{Direct, Reader};
 pub use crate::error::{closest, suggestion};
@@ -38,7 +40,7 @@ pub use crate::recent::Recent;
 pub use crate::scheduler::{Executor, on_executor, spawn_nearby};
 pub use crate::session::{GroupTable, Lockstep, ScanSession, Session, Sessions, TableSession};
 pub use crate::turns::{CheckpointRef, Stepped, Turns};
-use crate::{Attach, Call, Execution, Result, Runtime};
+use crate::{Attach, Call, Error, Execution, Result, Runtime};
 
 /// A runtime's sessions.
 pub fn sessions(runtime: &Runtime) -> &Sessions {
@@ -73,6 +75,15 @@ pub fn attached(runtime: &Runtime, attach: &Attach, principal: &str) -> Result<A
 /// Turns what a call says of a catalog into a call of a function. The runtime's own methods do this, and sessions do not.
 pub async fn resolve(runtime: &Runtime, call: Call) -> Result<Call> {
     runtime.resolve(call).await
+}
+
+/// Refuses a table that would keep DuckDB from loading the others of its schema.
+pub fn check_duckdb_types(table: &Table) -> Result<()> {
+    let foreign = table.columns.iter().find(|column| is_foreign_to_duckdb(column.field.data_type()));
+    foreign.map_or(Ok(()), |column| {
+        let (table, name, data_type) = (&table.name, column.name(), column.field.data_type());
+        Err(Error::invalid(format!("the table {table:?} has `{name}` as {data_type}, which DuckDB lacks")))
+    })
 }
 
 /// All that a call asks for.

@@ -21,7 +21,9 @@ impl Catalog {
             let value = given.iter().find(|(it, _)| it.eq_ignore_ascii_case(name)).map(|(_, value)| value);
             let value = value.or(option.default_value());
             let value = value.ok_or_else(|| refuse(format!("is missing its required option '{name}'")))?;
-            let admitted = option.admit(value).map_err(|it| refuse(format!("refuses its {}", it.message())));
+            let admitted = option
+                .admit(value)
+                .map_err(|it| refuse(format!("refuses the option '{name}': {}", it.message())));
             Ok((name.to_owned(), admitted?))
         };
         self.options.iter().map(admit).collect::<Result<_>>().map(AttachOptions)

@@ -3,6 +3,8 @@
 mod aggregates;
 mod arguments;
 mod caching;
+mod catalog_rules;
+mod catalogs;
 mod check_options;
 mod checking;
 mod context;

@@ -1,16 +1,23 @@
 //! Whether the predicates hold a column down at all, and to which values.
 
-use arrow::array::{Array, ArrayRef, UInt64Array};
+use std::ops::Bound::{Excluded, Included};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Int64Array, UInt64Array};
 use arrow::compute::{concat, filter, partition, sort, take};
 use arrow::datatypes::{DataType, Fields};
 
 use super::narrow::Column;
+use super::{ColumnRange, exactly};
 use crate::Comparison::{DistinctFrom, Eq, Ne};
 use crate::{Expression, Function, Predicates};
 
+/// A range of up to this many integers counts as a list of them, because DuckDB sends `IN (1, 2, 3)` as a range.
+const LONGEST_RANGE: i64 = 1024;
+
 impl Predicates {
     /// The only values that this column can have in rows that pass: sorted, each once, none of them NULL, and of the
-    /// column's type. It is `None` unless the predicates list them, as `=` and `IN` do.
+    /// column's type. It is `None` unless the predicates list them, as `=`, `IN` and a range of up to 1,024 integers do.
     ///
     /// ```
     /// # mod anabranch { pub use anabranch_filter as filter; }
@@ -26,8 +33,8 @@ impl Predicates {
     /// # Ok::<(), anabranch_filter::Error>(())
     /// ```
     pub fn values(&self, column: &str) -> Option<ArrayRef> {
-        let column = Column::find(self.schema()?, column)?;
-        let sorted = sort(&column.fewest(self.applied())?, None).ok()?;
+        let (name, column) = (column, Column::find(self.schema()?, column)?);
+        let sorted = sort(&column.fewest(self.applied()).or_else(|| self.counted(name))?, None).ok()?;
         let runs = partition(std::slice::from_ref(&sorted)).ok()?.ranges();
         let firsts = runs.iter().map(|run| run.start).filter(|&first| sorted.is_valid(first));
         let values = take(&sorted, &UInt64Array::from_iter_values(firsts.map(|it| it as u64)), None).ok()?;
@@ -35,6 +42,16 @@ impl Predicates {
             Some(kept) => filter(&values, &kept).ok(),
             None => Some(values),
         }
+    }
+
+    fn counted(&self, column: &str) -> Option<ArrayRef> {
+        let (domain, data_type) = self.narrow(column, &ColumnRange::new())?;
+        let (Included(low) | Excluded(low), Included(high) | Excluded(high)) = self.bounds::<i64>(column)
+        else {
+            return None;
+        };
+        let is_list = data_type.is_integer() && !domain.null && high.checked_sub(low)? < LONGEST_RANGE;
+        is_list.then(|| exactly(&(Arc::new(Int64Array::from_iter_values(low..=high)) as _), data_type))?
     }
 
     /// Whether each row that passes has met a test of one of these paths against constants: `=`, `<`, `>`, `IN`, a

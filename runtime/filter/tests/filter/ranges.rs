@@ -111,7 +111,15 @@ fn assert_conservative<T: Literal + FromValue + PartialOrd + Clone>(expr: Expr, 
     let predicates = history.predicates();
     let bounds = predicates.bounds::<T>("n");
     let range = |min: usize, max: usize| ColumnRange::new().min(values[min].clone()).max(values[max].clone());
+    let listed = predicates.values("n").inspect(|listed| assert_eq!(listed.null_count(), 0));
+    // NaN is `None` here.
+    let listed = listed.map(|it| Vec::from_iter((0..it.len()).map(|row| T::from_value(&it.slice(row, 1)))));
     for row in kept_of(&history, &batch).unwrap() {
+        if let Some(listed) = &listed {
+            let own = rows[row].clone().map(|own| own.partial_cmp(&own).map(|_| own));
+            let times = listed.iter().filter(|it| own.as_ref() == Some(it)).count();
+            assert_eq!(times, 1, "{predicates} keeps row {row}");
+        }
         let Some(value) = &rows[row] else {
             assert!(predicates.may_match("n", &range(0, 0)), "{predicates} keeps NULL");
             continue;

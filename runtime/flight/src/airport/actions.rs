@@ -20,13 +20,16 @@ struct CatalogRequest {
     catalog_name: String,
 }
 
-/// Of a table function, or of a table that has an AT clause.
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 struct BindRequest {
     descriptor: Bytes,
     parameters: Bytes,
     table_input_schema: Bytes,
+}
+
+#[derive(Deserialize)]
+struct PastRequest {
+    descriptor: Bytes,
     at_unit: String,
     at_value: String,
 }
@@ -47,8 +50,10 @@ impl Airport {
                 msgpack::compress(&catalog::root(self.catalog_in(&body)?.fresh().await?.catalog()))?
             }
             "catalog_version" => msgpack::encode(&catalog::version())?,
-            "table_function_flight_info" | "flight_info" => {
-                self.bind(msgpack::decode(&body)?).await?.encode_to_vec().into()
+            "table_function_flight_info" => self.bind(msgpack::decode(&body)?).await?.encode_to_vec().into(),
+            "flight_info" => {
+                let PastRequest { descriptor, at_unit, at_value } = msgpack::decode(&body)?;
+                self.table_at(&descriptor, at(at_unit, at_value)).await?.encode_to_vec().into()
             }
             "endpoints" => msgpack::encode(&[Bytes::from(only_endpoint(body).encode_to_vec())])?,
             _ => {
@@ -65,9 +70,7 @@ impl Airport {
     }
 
     async fn bind(&self, request: BindRequest) -> Result<FlightInfo> {
-        let call = self
-            .call(&request.descriptor, &request.parameters, at(request.at_unit, request.at_value))
-            .await?;
+        let call = self.call(&request.descriptor, &request.parameters, None).await?;
         let input_schema = match &request.table_input_schema[..] {
             [] => None,
             schema => {

@@ -1,19 +1,19 @@
 //! A catalog's schemas, and the tables and functions on offer in them. Airport has no views or macros.
 
 use anabranch_core::catalog::{Catalog, Column, MAIN, Table};
-use anabranch_core::front_end::{Attached, snake_case};
-use anabranch_core::{Kind, Result};
-use anabranch_values::is_foreign_to_duckdb;
+use anabranch_core::front_end::{Attached, check_duckdb_types, snake_case};
+use anabranch_core::{At, Error, ErrorKind, Kind, Result};
 use arrow::datatypes::{Field, FieldRef, Fields, Schema};
-use arrow_flight::{Criteria, FlightDescriptor, FlightInfo};
+use arrow_flight::{Criteria, FlightInfo};
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::offer::{self, Signature};
 use super::output::plain_schema;
-use super::{Airport, msgpack};
+use super::{Airport, descriptor, msgpack};
 use crate::service::{Messages, opening, send_each};
+use crate::wire::status::bad_request;
 use crate::wire::{Reader, schema_bytes};
 
 /// The `app_metadata` of a listed `FlightInfo`.
@@ -39,10 +39,12 @@ pub(super) fn version() -> Value {
 /// With no contents here, Airport asks `ListFlights` for them.
 pub(super) fn root(catalog: &Catalog) -> Value {
     let contents = json!({"sha256": "", "url": null, "serialized": null});
-    let schemas = Value::from_iter(catalog.schemas.iter().map(|schema| {
-        let tags = Value::from_iter(schema.tags.iter().cloned());
-        json!({"name": schema.name, "description": schema.comment, "tags": tags, "contents": contents})
-    }));
+    let schemas = Value::from_iter(
+        catalog.schemas.iter().filter(|it| descriptor::fits_in_header(&it.name)).map(|schema| {
+            let tags = Value::from_iter(schema.tags.iter().cloned());
+            json!({"name": schema.name, "description": schema.comment, "tags": tags, "contents": contents})
+        }),
+    );
     json!({"contents": contents, "version_info": version(), "schemas": schemas})
 }
 
@@ -59,15 +61,23 @@ impl Airport {
                 infos.push(function_info(&attached, entry(name), &signature)?);
             }
         }
-        for table in &tables {
-            match table.columns.iter().find(|column| is_foreign_to_duckdb(column.field.data_type())) {
-                None => infos.push(table_info(&attached, entry(&table.name), table)?),
-                Some(column) => {
-                    tracing::warn!(table = table.name, column = column.name(), "DuckDB lacks a column's type")
-                }
-            }
-        }
+        let warn = |error: &Error| tracing::warn!(%error, "a table is left out of the catalog");
+        infos.extend(
+            tables.iter().flat_map(|it| table_info(&attached, entry(&it.name), it).inspect_err(warn)),
+        );
         Ok(send_each(infos))
+    }
+
+    /// A listed table as it was. Airport takes it for a table of its own.
+    pub(super) async fn table_at(&self, descriptor: &[u8], at: Option<At>) -> Result<FlightInfo> {
+        let [catalog, schema, name, _] = &descriptor::path(descriptor)?[..] else {
+            return Err(bad_request("the descriptor is not that of a table"));
+        };
+        let attached = self.attached(catalog)?.recent().await?;
+        let table = attached.table(attached.schema(schema)?, name, at).await?;
+        let table =
+            table.ok_or_else(|| Error::new(ErrorKind::NotFound, "unknown_table", "the table is gone"))?;
+        table_info(&attached, Entry { catalog: &self.catalog, schema, name, ..Entry::default() }, &table)
     }
 }
 
@@ -88,6 +98,7 @@ fn function_info(attached: &Attached, entry: Entry<'_>, signature: &Signature<'_
 
 /// Airport computes no columns, so the generated ones are left out.
 fn table_info(attached: &Attached, entry: Entry<'_>, table: &Table) -> Result<FlightInfo> {
+    check_duckdb_types(table)?;
     let field = |(field, column): (&FieldRef, &Column)| {
         let mut field = Field::clone(field);
         // A source's own `default` would be parsed as SQL.
@@ -107,6 +118,6 @@ fn info<'a>(
     entry: &Entry<'_>,
 ) -> Result<FlightInfo> {
     Ok(FlightInfo { schema: schema_bytes(columns)?, ..FlightInfo::new() }
-        .with_descriptor(FlightDescriptor::new_path(path.into_iter().map(str::to_owned).collect()))
+        .with_descriptor(descriptor::of(path))
         .with_app_metadata(msgpack::encode(entry)?))
 }

@@ -1,5 +1,6 @@
 //! `DoExchange`: a scalar, or a function that takes a table.
 
+use anabranch_core::front_end::request;
 use anabranch_core::{Input, Kind, Result};
 use anabranch_ipc::Decoded;
 use arrow::array::RecordBatch;
@@ -34,6 +35,9 @@ impl Airport {
     pub(super) async fn do_exchange(self, mut reader: Reader) -> Result<Messages> {
         let start = opening(&self.runtime, read_start(&mut reader)).await?;
         let call = self.call(&start.descriptor, &start.preamble.parameters, None).await?;
+        if request(&call).reads_table() {
+            return Err(invalid("not_offered", "the catalog is read-only"));
+        }
         let is_scalar =
             self.runtime.function_for(&self.principal, call.function())?[0].kind() == Kind::Scalar;
         let (resends, mut chunks) = (Resends::default(), read_batches(reader).boxed());

@@ -7,6 +7,7 @@ mod actions;
 mod answers;
 mod binds;
 mod catalog;
+mod descriptor;
 mod exchange;
 mod filters;
 mod msgpack;
@@ -21,9 +22,7 @@ use std::sync::Arc;
 use anabranch_core::front_end::{Account, Attached, attached, home, resolve};
 use anabranch_core::{At, Attach, Call, Param, Result, Runtime};
 use arrow::datatypes::Schema;
-use arrow_flight::FlightDescriptor;
 use http::{HeaderMap, HeaderValue};
-use prost::Message;
 
 use self::answers::Guard;
 pub(crate) use self::binds::Binds;
@@ -127,8 +126,7 @@ impl Airport {
 
     /// The call that a descriptor names. A function's `arguments` are an IPC stream of one row, or empty.
     async fn call(&self, descriptor: &[u8], arguments: &[u8], at: Option<At>) -> Result<Call> {
-        let FlightDescriptor { path, .. } = FlightDescriptor::decode(descriptor).map_err(bad_request)?;
-        let call = match &path[..] {
+        let call = match &descriptor::path(descriptor)?[..] {
             [function] => self.function_call(function, arguments)?,
             [catalog, function] => self.function_call(function, arguments)?.attach(Attach::new(catalog)),
             [catalog, schema, table, fingerprint] => {

@@ -3,6 +3,7 @@
 mod bad_input;
 mod callers;
 mod calls;
+mod catalogs;
 mod client;
 mod fixture;
 mod readiness;

@@ -158,7 +158,10 @@ async fn functions_and_actions_are_listed() {
     }
     let actions = stock.list_actions(Empty {}).await.unwrap().into_inner();
     let actions: Vec<_> = actions.map_ok(|action| action.r#type).try_collect().await.unwrap();
-    assert_eq!(actions, ["open", "status", "release", "activity", "jobs", "delete_job"]);
+    assert_eq!(
+        actions,
+        ["open", "status", "release", "activity", "jobs", "delete_job", "catalogs", "attach"]
+    );
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! The `TableInfo` record.
 
 use anabranch_core::catalog::{Column, ForeignKey, Schema, Table};
-use anabranch_core::front_end::Attached;
+use anabranch_core::front_end::{Attached, check_duckdb_types};
 use anabranch_core::{At, Error, ErrorKind, Result};
 use arrow::datatypes::DataType::{Binary, Int32, Int64, Utf8};
 use arrow::datatypes::{Field, Fields};
@@ -47,14 +47,7 @@ impl Listing<'_> {
 
     /// The scan and the statistics are in it, so that all three are of one moment.
     fn table_info(&self, schema: &Schema, table: &Table) -> Result<Row> {
-        if let Some(column) =
-            table.columns.iter().find(|it| anabranch_values::is_foreign_to_duckdb(it.field.data_type()))
-        {
-            let (table, name, data_type) = (&table.name, column.name(), column.field.data_type());
-            return Err(Error::invalid(format!(
-                "DuckDB has no type for `{name}` of the table {table:?}: {data_type}"
-            )));
-        }
+        check_duckdb_types(table)?;
         let places = |is: &dyn Fn(&Column) -> bool| {
             list(
                 Int32,
