@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from ._columns import Columns, Keep
@@ -32,6 +33,16 @@ class Secret:
     """Its name, for a function that asks for a secret by name."""
 
 
+@dataclass(frozen=True)
+class At:
+    """A point in the history of a table, as in SQL's `AT (VERSION => 3)`."""
+
+    unit: str
+    """Such as `VERSION` or `TIMESTAMP`."""
+    value: str
+    """As the caller spelled it."""
+
+
 class Options(TypedDict, total=False):
     """The keywords that every kind of call takes. A scan has no input, and refuses `inputs` and `keep`."""
 
@@ -43,6 +54,8 @@ class Options(TypedDict, total=False):
     """The output columns to keep."""
     filters: Filters | None
     """The output rows to keep, as in `[("n", ">=", 10)]`. A list of such lists keeps rows that pass any."""
+    at: At | int | datetime | None
+    """For a scan, the version or the time to read."""
     group_by: str | Sequence[str] | None
     """The input columns that an aggregate groups by."""
     parent_row: bool
@@ -103,6 +116,8 @@ class Request:
             if not 0 < deadline < math.inf:
                 raise ValueError("`deadline` is a number of seconds above zero")
             self.call["deadline"] = deadline
+        if (at := options.get("at")) is not None:
+            self.call["at"] = _encode_at(at)
         for name in ["job", "on_error", "max_errors"]:
             if (value := options.get(name)) is not None:
                 # The protocol takes empty text for none, and a share such as 0.05 would be mistaken.
@@ -130,6 +145,16 @@ class Request:
             # The names in `columns` may be the input's too, so the client picks them.
             self.call.update(columns=[], parent_row=keep.has_parents or keep.shows_parents)
         return Columns(inputs=self.inputs, group_by=self.group_by, keep=keep) if self.inputs or keep else None
+
+
+def _encode_at(at: object) -> dict[str, str]:
+    if isinstance(at, At):
+        return {"unit": at.unit, "value": str(at.value)}
+    if isinstance(at, bool) or not isinstance(at, int | datetime):
+        raise TypeError(
+            f"`at` is a version's number, a datetime or an anabranch.At, not a {type(at).__name__}"
+        )
+    return {"unit": "VERSION" if isinstance(at, int) else "TIMESTAMP", "value": str(at)}
 
 
 def _filtered(filters: Sequence[Any]) -> list[str]:

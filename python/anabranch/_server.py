@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from ._authoring import shipping
+from ._authoring.catalogs import Catalog
 from ._authoring.declaration import declaration_of
 from ._client import Client
 from ._connection import Connection
@@ -38,10 +39,10 @@ _LOG = ",".join(["warn", f"{_PRINTS}=info", *(f"{module}=off" for module in _QUI
 _log = logging.getLogger("anabranch")
 
 
-def start(*functions: Callable[..., Any] | str | os.PathLike[str], **settings: object) -> Server:
+def start(*functions: Callable[..., Any] | Catalog | str | os.PathLike[str], **settings: object) -> Server:
     """Starts a private server with the built-in functions and these, and returns a client of it.
 
-    Each is a decorated function or class, also one from a notebook, or the name of a file or module of them.
+    Each is a decorated function or class or a catalog, also from a notebook, or names a file or module.
     `settings` are those of `anabranch serve`, as in `python_workers=4` or `allow_host=["example.com"]`.
     """
     if LOADING in os.environ:
@@ -108,7 +109,7 @@ def _sources(functions: Iterable[Any], shipment: Path) -> list[str]:
     sources = [os.fspath(each) for each in functions if isinstance(each, str | os.PathLike)]
     objects = [each for each in functions if not isinstance(each, str | os.PathLike)]
     for each in objects:
-        if declaration_of(each) is None:
+        if declaration_of(each) is None and not isinstance(each, Catalog):
             raise TypeError(f"{each!r} needs a decorator such as @anabranch.scalar")
     if objects:
         shipping.ship(objects, shipment)

@@ -11,6 +11,8 @@ import pyarrow as pa
 from dask.base import compute
 from dask.delayed import delayed
 
+from ._attached import AttachedCatalog
+from ._caller import Caller
 from ._client import Client
 from ._columns import Columns
 from ._execution import Execution, join_outputs
@@ -25,7 +27,7 @@ __all__ = ["map", "reduce"]
 
 
 def map(
-    client: Client,
+    client: Client | AttachedCatalog,
     function: str,
     frame: dd.DataFrame | dd.Series,
     arguments: Arguments = None,
@@ -39,11 +41,11 @@ def map(
     any number of times. A scalar's output keeps the index. `types` has the Arrow types of input columns whose
     dtype does not tell it.
     """
-    overloads = client.functions(function)
+    request = client._request(function, arguments, options)
+    overloads = client._listed(request)
     if any(overload.has_finalize for overload in overloads):
         raise ValueError(f"{function!r} has a finalize, which must see all the partitions; use reduce()")
-    request = Request(function, arguments, options)
-    places, columns = client._bind(function, request)
+    places, columns = client._bind(request)
     frame, schema = _narrowed(_as_frame(frame), types or {}, columns)
     keeps_index = all(overload.kind == "scalar" for overload in overloads)
     places.check(schema)
@@ -53,7 +55,7 @@ def map(
 
 
 def reduce(
-    client: Client,
+    client: Client | AttachedCatalog,
     function: str,
     frame: dd.DataFrame | dd.Series,
     arguments: Arguments = None,
@@ -65,10 +67,10 @@ def reduce(
 
     A partition that Dask runs twice counts once. `types` is as for `map`.
     """
-    if not any(overload.has_finalize for overload in client.functions(function)):
+    request = client._request(function, arguments, options)
+    if not any(overload.has_finalize for overload in client._listed(request)):
         raise ValueError(f"{function!r} has no finalize, so there is nothing to reduce; use map()")
-    request = Request(function, arguments, options)
-    places, columns = client._bind(function, request)
+    places, columns = client._bind(request)
     frame, schema = _narrowed(_as_frame(frame), types or {}, columns)
     partitions = frame.to_delayed()
     with client._open(request, places, columns) as execution:
@@ -104,7 +106,7 @@ class _Mapper:
     _columns: Columns | None = None
 
     def __init__(
-        self, client: Client, request: Request, schema: pa.Schema, keeps_index: bool, columns: Columns | None
+        self, client: Caller, request: Request, schema: pa.Schema, keeps_index: bool, columns: Columns | None
     ) -> None:
         self._columns = columns
         self._connection = client._connection

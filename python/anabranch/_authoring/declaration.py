@@ -13,7 +13,7 @@ import pyarrow as pa
 from .codecs import Codec
 from .hints import HintError, Hints, unwrap
 from .outputs import Output
-from .parameters import Method, Parameter, column, constant
+from .parameters import Method, Parameter, Role, column, constant, fact_of
 
 ATTRIBUTE = "__anabranch__"
 
@@ -70,7 +70,17 @@ class Declaration:
 
     @cached_property
     def columns(self) -> list[Parameter]:
-        return [each for each in self.parameters if each.role == "column"]
+        return self.taking("column")
+
+    def taking(self, *roles: Role) -> list[Parameter]:
+        return [each for each in self.parameters if each.role in roles]
+
+    @property
+    def pins_predicates(self) -> bool:
+        """Whether a scan needs them to read its pieces, and not only to plan them."""
+        read = self.methods["__call__"]
+        names = [each.name for each in read.keywords + ([] if "plan" in self.methods else read.positional)]
+        return any(each.name in names for each in self.taking("predicates"))
 
     @cached_property
     def takes_arrays(self) -> bool:
@@ -138,6 +148,8 @@ def declare(kind: str, target: Any, options: Options, place: str, hints: Hints) 
     for name, takes in [("plan", ""), ("resume", ""), ("merge", "the other state"), ("finish", "")]:
         _expect(found, name, takes)
     _add_keywords(found, hints)
+    if kind != "table" and (for_scans := found.taking("at", "predicates")):
+        raise HintError(f"only a table function can take {for_scans[0].name!r}")
     _check_yields(found)
     if kind in ("scalar", "aggregate"):
         found.value = _value(found.methods.get("finish", main), options.get("returns"), hints)
@@ -240,7 +252,7 @@ def _add_keywords(found: Declaration, hints: Hints) -> None:
     for method in found.methods.values():
         for each in method.keywords:
             hint = method.hint(each)
-            said = (unwrap(hint).bare, each.default)
+            said = (unwrap(hint).bare, each.default, fact_of(unwrap(hint)))
             if each.name not in seen:
                 found.parameters.append(constant(each, hint, hints, is_named=not by_position))
             if seen.setdefault(each.name, said) != said:

@@ -5,15 +5,44 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
-from .declaration import ATTRIBUTE, Options, declaration_of, declare
+from .declaration import ATTRIBUTE, Declaration, Options, declaration_of, declare
 from .hints import HintError, Hints
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 T = TypeVar("T", bound=Callable[..., Any])
+
+
+class Site(NamedTuple):
+    """Where the author has called us: the file and line, and the names in scope."""
+
+    place: str
+    names: dict[str, Any]
+
+    @classmethod
+    def of_caller(cls, depth: int = 2) -> Site:
+        frame = sys._getframe(depth)
+        return cls(f"{frame.f_code.co_filename}:{frame.f_lineno}", dict(frame.f_locals))
+
+
+def decorate(kind: str, target: Any, options: Options, site: Site) -> Declaration:
+    name = getattr(target, "__name__", None)
+    try:
+        if isinstance(target, str):
+            raise HintError("options are keywords, as in `name=`")
+        if name is None or inspect.ismethod(target) or not hasattr(target, "__dict__"):
+            raise HintError("it takes a `def` or a class with type hints; write one that calls this")
+        if declaration_of(target):
+            raise HintError("it is declared already")
+        hints = Hints({**site.names, name: target} if isinstance(target, type) else site.names)
+        declaration = declare(kind, target, options, site.place, hints)
+    except HintError as error:
+        raise TypeError(f"{site.place}: {kind} {name or target!r}: {error}") from None
+    setattr(target, ATTRIBUTE, declaration)
+    return declaration
 
 
 class Decorator:
@@ -30,25 +59,13 @@ class Decorator:
     def __call__(self, /, **options: Unpack[Options]) -> Callable[[T], T]: ...
 
     def __call__(self, target: Any = None, /, **options: Unpack[Options]) -> Any:
-        caller = sys._getframe(1)
-        place, names = f"{caller.f_code.co_filename}:{caller.f_lineno}", dict(caller.f_locals)
+        site = Site.of_caller()
 
-        def decorate(target: T) -> T:
-            name = getattr(target, "__name__", None)
-            try:
-                if isinstance(target, str):
-                    raise HintError("options are keywords, as in `name=`")
-                if name is None or inspect.ismethod(target) or not hasattr(target, "__dict__"):
-                    raise HintError("it takes a `def` or a class with type hints; write one that calls this")
-                if declaration_of(target):
-                    raise HintError("it is declared already")
-                hints = Hints({**names, name: target} if isinstance(target, type) else names)
-                setattr(target, ATTRIBUTE, declare(self._kind, target, options, place, hints))
-            except HintError as error:
-                raise TypeError(f"{place}: {self._kind} {name or target!r}: {error}") from None
+        def apply(target: T) -> T:
+            decorate(self._kind, target, options, site)
             return target
 
-        return decorate if target is None else decorate(target)
+        return apply if target is None else apply(target)
 
     def __repr__(self) -> str:
         return f"anabranch.{self._kind}"

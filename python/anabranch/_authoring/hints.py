@@ -170,7 +170,8 @@ class Hints:
         fields = {name: self.codec(_required(hints.get(name, Any)), kinds.get(name)) for name in names}
         self._within = [each for each in self._within if each is not record]
         natural = pa.struct([(name, codec.type) for name, codec in fields.items()])
-        return Records(natural if declared is None else declared, fields, record)
+        comments = {name: unwrap(_required(hint)).note(str) or "" for name, hint in hints.items()}
+        return Records(natural if declared is None else declared, fields, record, comments)
 
 
 def _simple(bare: Any, declared: Any) -> Codec:

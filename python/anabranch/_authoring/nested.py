@@ -134,8 +134,9 @@ class Records(Codec):
 
     is_mutable = True
 
-    def __init__(self, kind: Any, fields: dict[str, Codec], record: Any) -> None:
+    def __init__(self, kind: Any, fields: dict[str, Codec], record: Any, comments: dict[str, str]) -> None:
         super().__init__(kind)
+        self.comments = comments
         self._fields = fields
         self._record = record
         self._has_mutable_fields = any(codec.is_mutable for codec in fields.values())

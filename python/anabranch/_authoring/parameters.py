@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
 import pyarrow as pa
 
-from .._request import Secret
-from .casts import MisfitError, family
+from .._request import At, Secret
+from .casts import MisfitError, cast, family
 from .codecs import Clock, Codec
 from .hints import Hint, HintError, Hints, unwrap
+from .predicates import Predicates
 
 T = TypeVar("T")
 
@@ -25,6 +27,25 @@ class _IsSetting:
 
 Setting: TypeAlias = Annotated[T, _IsSetting()]
 """The hint of a keyword-only parameter that comes from the caller's settings, as in `Setting[int]`."""
+
+
+class _IsOptions:
+    pass
+
+
+class _IsPrincipal:
+    pass
+
+
+AttachOptions: TypeAlias = Annotated[T, _IsOptions()]
+"""The hint of a parameter that takes its catalog's options as a dataclass, as in `AttachOptions[Api]`."""
+
+Principal: TypeAlias = Annotated[str, _IsPrincipal()]
+"""The hint of a parameter that takes who is calling. Without authentication that is empty."""
+
+Role: TypeAlias = Literal[
+    "column", "constant", "setting", "secret", "options", "principal", "at", "predicates"
+]
 
 
 class SecretType:
@@ -45,7 +66,7 @@ _LOOSE = {datetime: "timestamp", timedelta: "duration", Decimal: "decimal"}
 @dataclass
 class Parameter:
     name: str
-    role: Literal["column", "constant", "setting", "secret"]
+    role: Role
     is_optional: bool
     """Whether it takes None."""
     type: Any = None
@@ -61,12 +82,16 @@ class Parameter:
     choices: Any = None
     secret_type: SecretType | None = None
     doc: str = ""
+    record: Any = None
+    """The dataclass of attach options."""
+    fields: list[Parameter] = field(default_factory=list)
+    """Those options."""
 
     def read(self, array: Any) -> Any:
         """What the author's code gets for a column: the array, or a list of objects."""
         try:
             if self.array is None:
-                return (self.codec or _for_any(array.type)).read(array)
+                return (self.codec or codec_for_any(array.type)).read(array)
         except (MisfitError, OverflowError, pa.ArrowException) as error:
             raise BadInputError(f"argument {self.name!r}: {error}") from None
         array = pa.chunked_array([array]) if self.array is pa.ChunkedArray else array
@@ -76,8 +101,20 @@ class Parameter:
             )
         return array
 
+    def read_options(self, given: Any) -> Any:
+        """The dataclass, from a struct of a catalog's options, which may have more and of other widths."""
+        values = {}
+        for each in self.fields:
+            try:
+                [values[each.name]] = each.read(cast(given.field(each.name), each.type))
+            except MisfitError as error:
+                raise BadInputError(f"the option {each.name!r}: {error}") from None
+            if values[each.name] is None and not each.is_optional:
+                raise BadInputError(f"the option {each.name!r} cannot be NULL")
+        return self.record(**values)
 
-def _for_any(kind: Any) -> Codec:
+
+def codec_for_any(kind: Any) -> Codec:
     return Clock(kind) if family(kind) in ("time", "timestamp", "duration") else Codec(kind)
 
 
@@ -121,6 +158,8 @@ def column(parameter: inspect.Parameter, hint: Any, hints: Hints) -> Parameter:
             f"the column {parameter.name!r} has a default; put it after a * to make it a constant"
         )
     unwrapped = unwrap(hint)
+    if fact_of(unwrapped):
+        raise HintError(f"{parameter.name!r} is no column; put it after a *")
     found = Parameter(parameter.name, "column", unwrapped.is_optional, doc=unwrapped.note(str) or "")
     found.is_varargs = parameter.kind == parameter.VAR_POSITIONAL
     if unwrapped.is_array:
@@ -130,11 +169,18 @@ def column(parameter: inspect.Parameter, hint: Any, hints: Hints) -> Parameter:
 
 
 def constant(parameter: inspect.Parameter, hint: Any, hints: Hints, *, is_named: bool) -> Parameter:
-    """A constant, a setting or a secret."""
+    """A constant, a setting, a secret or a fact."""
     name, unwrapped = parameter.name, unwrap(hint)
     if parameter.kind == parameter.VAR_POSITIONAL:
         raise HintError(f"only columns can repeat; make {name!r} a list")
     is_optional = unwrapped.is_optional or parameter.default is None
+    fact = fact_of(unwrapped)
+    if fact == "options":
+        return attach_options(name, unwrapped.bare, hints)
+    if fact == "at" and not is_optional:
+        raise HintError(f"{name!r} is None for a scan of the present, so its hint is `At | None`")
+    if fact:
+        return Parameter(name, fact, is_optional=False)
     if unwrapped.bare is Secret:
         if (secret_type := unwrapped.note(SecretType)) is None:
             raise HintError(
@@ -153,6 +199,40 @@ def constant(parameter: inspect.Parameter, hint: Any, hints: Hints, *, is_named:
     if get_origin(unwrapped.bare) is Literal:
         found.choices = _written(found, list(get_args(unwrapped.bare)))
     return found
+
+
+def fact_of(hint: Hint) -> Role | None:
+    """What a parameter takes that is known of the call, and that no caller passes to it."""
+    marks: dict[Role, object] = {
+        "options": hint.note(_IsOptions),
+        "principal": hint.note(_IsPrincipal),
+        "at": hint.bare is At,
+        "predicates": hint.bare is Predicates,
+    }
+    return next((role for role, is_marked in marks.items() if is_marked), None)
+
+
+def attach_options(name: str, record: Any, hints: Hints) -> Parameter:
+    """A parameter that takes this dataclass, with an option for each field."""
+    if not (isinstance(record, type) and dataclasses.is_dataclass(record)):
+        raise HintError(f"attach options are the fields of a dataclass, and not {record!r}")
+    of_fields = hints.of(record)
+    options = [_option(each, of_fields[each.name], hints) for each in dataclasses.fields(record) if each.init]
+    return Parameter(name, "options", is_optional=False, record=record, fields=options)
+
+
+def _option(declared: dataclasses.Field[Any], hint: Any, hints: Hints) -> Parameter:
+    name, missing = declared.name, dataclasses.MISSING
+    if unwrap(hint).bare is Secret:
+        raise HintError(f"SQL can read the option {name!r}; have a function take the secret")
+    default = declared.default if declared.default_factory is missing else declared.default_factory()
+    parameter = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY)
+    parameter = parameter if default is missing else parameter.replace(default=default)
+    option = constant(parameter, hint, hints, is_named=True)
+    if option.role != "constant" or option.type is None:
+        raise HintError(f"the option {name!r} needs a plain type, such as str")
+    # An engine casts it to one declared type.
+    return replace(option, accepts=None)
 
 
 def _typed(found: Parameter, hint: Any, unwrapped: Hint, hints: Hints) -> Parameter:

@@ -1,4 +1,4 @@
-"""Carries functions that no file defines, as in a notebook or a script's `__main__`, to the workers."""
+"""Carries functions and catalogs to the workers, even if no file defines them, as in a notebook."""
 
 from __future__ import annotations
 
@@ -45,9 +45,8 @@ def ship(functions: Sequence[Any], path: Path) -> None:
                 pickler.dump(function)
             except (TypeError, pickle.PicklingError) as error:
                 advice = "make what it uses in a class's `__init__`, which runs in the worker"
-                raise TypeError(
-                    f"{function.__name__} cannot be sent to a worker: {error}; {advice}"
-                ) from None
+                name = getattr(function, "__name__", function)
+                raise TypeError(f"{name} cannot be sent to a worker: {error}; {advice}") from None
         pickler.dump((list(functions), list(by_value), dict(sources)))
 
 

@@ -1,4 +1,4 @@
-"""A function together with one call's constants, settings and secrets."""
+"""A function together with one call's constants, settings, secrets and facts."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -20,10 +21,11 @@ from .._authoring.outputs import as_batch, batch_of, rows_codec
 from .._authoring.parameters import Parameter
 from .._export import pandas_frame, polars_frame
 from .._input import cut
-from .._request import Secret
+from .._request import At, Secret
 from .awaiting import awaited, pulled
 from .cursor import PAGE_ROWS
 from .failed_rows import FailedRows
+from .narrowing import read_predicates
 from .wire import Streams
 
 _SHORTEST_SECRET = 4
@@ -35,12 +37,8 @@ class Binding:
         self.declaration = declaration
         self._target = target
         self._secrets: list[str] = []
-        constants = [each for each in declaration.parameters if each.role != "column"]
-        self._constants = {each.name: self._read(each, given.column(each.name)) for each in constants}
-        self._keywords = {
-            name: {each.name: self._constants[each.name] for each in method.keywords}
-            for name, method in declaration.methods.items()
-        }
+        constants = [each for each in declaration.parameters if each.role not in ("column", "predicates")]
+        self._take({each.name: self._read(each, given.column(each.name)) for each in constants})
         fixed, last = declaration.columns, declaration.columns[-1:]
         self._columns = (fixed + last * len(input_schema))[: len(input_schema)]
         self.inputs, self.outputs = Streams(), Streams()
@@ -48,9 +46,28 @@ class Binding:
         self.records: Records | None = None
         self.schema = input_schema
 
+    def _take(self, constants: dict[str, Any]) -> None:
+        self._constants = constants
+        self._keywords = {
+            name: {each.name: constants[each.name] for each in method.keywords if each.name in constants}
+            for name, method in self.declaration.methods.items()
+        }
+
+    def narrowed(self, stream: bytes) -> Binding:
+        """The same with a scan's predicates, if it takes them."""
+        if not (wanted := self.declaration.taking("predicates")):
+            return self
+        predicates, narrowed = read_predicates(stream, self.schema), copy(self)
+        narrowed._take({**self._constants, **{each.name: predicates for each in wanted}})
+        return narrowed
+
     def _read(self, parameter: Parameter, array: Any) -> Any:
         if array.null_count:
             return None
+        if parameter.role == "options":
+            return parameter.read_options(array)
+        if parameter.role == "at":
+            return At(array[0]["unit"].as_py().upper(), array[0]["value"].as_py())
         if parameter.secret_type is None:
             return parameter.read(array)[0]
         [secret] = array.to_pylist()

@@ -58,10 +58,12 @@ def resume(binding: Binding, state: Any) -> Answer:
     )
 
 
-def plan(binding: Binding) -> list[bytes]:
-    pieces = awaited(binding.method("plan")()) if "plan" in binding.declaration.methods else [None]
+def plan(binding: Binding, predicates: bytes) -> list[bytes]:
+    declaration, binding = binding.declaration, binding.narrowed(predicates)
+    pieces = awaited(binding.method("plan")()) if "plan" in declaration.methods else [None]
     # Each is pickled apart, so that a function which changes its piece starts over from the same one.
-    return [pickled(Cursor(pickled(piece))) for piece in pieces]
+    sources = map(pickled, pieces)
+    return [pickled(Cursor((each, predicates) if declaration.pins_predicates else each)) for each in sources]
 
 
 def merge(binding: Binding, state: Any, snapshot: bytes) -> Any:
@@ -141,6 +143,8 @@ def _answers(binding: Binding, source: Any, first_row: int) -> Iterator[Iterable
     if declaration.is_stateful:
         yield binding.items(awaited(binding.method("finish", source)()))
         return
+    if isinstance(source, tuple):
+        source, binding = source[0], binding.narrowed(source[1])
     function = binding.method("__call__")
     if declaration.kind == "table":
         arguments = [unpickled(source)] if "plan" in declaration.methods else binding.positional_constants()

@@ -34,7 +34,7 @@ class Page(NamedTuple):
 
 class Cursor:
     def __init__(self, source: Any, rows: int = 1, *, is_replayable: bool = True) -> None:
-        """`source` is an input batch, a pickled piece, or a state to finish."""
+        """`source` is an input batch, a pickled piece with any predicates, or a state to finish."""
         self._source = source
         self._rows = rows
         self.is_replayable = is_replayable

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .._authoring.casts import MisfitError
 from .._authoring.parameters import BadInputError
+from .._authoring.predicates import MissingFilterError
 from .._errors import TransientError
 
 _PLUMBING = (f"{Path(__file__).parents[1]}/", f"{Path(os.__file__).parent}/asyncio/", "<frozen ")
@@ -29,6 +30,8 @@ def failure(error: BaseException, blanked: Callable[[str], str]) -> tuple[str, s
     """Its reason and its message. Secrets are `blanked` before any text is cut."""
     if isinstance(error, RefusalError):
         return error.reason, str(error)
+    if isinstance(error, MissingFilterError):
+        return "missing_filter", str(error)
     if isinstance(error, MisfitError | BadInputError):
         return "invalid_output" if isinstance(error, MisfitError) else "invalid_input", str(error)
     parts: list[str] = []

@@ -1,4 +1,4 @@
-"""Finds the functions of a file, a module, or a shipment from `anabranch.start`."""
+"""Finds the functions and catalogs of a file, a module, or a shipment from `anabranch.start`."""
 
 from __future__ import annotations
 
@@ -15,22 +15,32 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from .._authoring import shipping
+from .._authoring.catalogs import Catalog
 from .._authoring.declaration import Declaration, declaration_of
+from .._authoring.tables import functions_of
 from .._server import LOADING
 from .failures import RefusalError
 
 
-def load(sources: Sequence[str]) -> list[Declaration]:
+def load(sources: Sequence[str]) -> tuple[list[Declaration], list[Catalog]]:
     found: dict[int, Declaration] = {}
+    all_catalogs: dict[int, Catalog] = {}
     for source in sources:
         os.environ[LOADING] = source
-        declarations = list(filter(None, map(declaration_of, _contents(source))))
+        contents = _contents(source)
         del os.environ[LOADING]
-        if not declarations:
-            raise RefusalError(f"{source} has no function with a decorator such as @anabranch.scalar")
+        # Unlike `isinstance`, this does not wake a lazy proxy.
+        catalogs = [each for each in contents if issubclass(type(each), Catalog)]
+        contents += [it for each in catalogs for schema in each._schemas for it in functions_of(schema)]
+        declarations = list(filter(None, map(declaration_of, contents)))
+        if not declarations and not catalogs:
+            raise RefusalError(
+                f"{source} has no function with a decorator such as @anabranch.scalar, and no catalog"
+            )
+        all_catalogs.update((id(each), each) for each in catalogs)
         found.update((id(each.target), each) for each in declarations)
     _check_overloads(list(found.values()))
-    return list(found.values())
+    return list(found.values()), list(all_catalogs.values())
 
 
 def _contents(source: str) -> list[Any]:

@@ -10,14 +10,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from .._authoring.catalogs import Catalog
 from .._authoring.declaration import Declaration
 from . import calls
 from .awaiting import awaited, in_loop
 from .binding import Binding
 from .cursor import Cursor
-from .describing import describe
+from .describing import Row, describe_function
 from .failed_rows import RowStoppedError
 from .failures import RefusalError, failure, pickled, unpickled
+from .listing import describe_attached, describe_catalog
 from .loading import checksums, load
 from .wire import VERSION, Message, Wire, read_batch, row_of
 
@@ -49,6 +51,7 @@ class _Logs(logging.Handler):
 class Worker:
     def __init__(self) -> None:
         self._declarations: list[Declaration] = []
+        self._catalogs: list[Catalog] = []
         self._set_up: dict[int, Any] = {}
         # Bindings, large states and live cursors, by the server's numbers for them.
         self._kept: dict[int, Any] = {}
@@ -100,8 +103,11 @@ class Worker:
     def _on_load(self, request: Message) -> Message:
         if request.head["version"] != VERSION:
             raise RefusalError("the package `anabranch` and the server are of different releases")
-        self._declarations = load(request.head["sources"])
-        reply = describe(self._declarations)
+        self._declarations, self._catalogs = load(request.head["sources"])
+        row = Row()
+        functions = [describe_function(each, row) for each in self._declarations]
+        catalogs = [describe_catalog(each, row) for each in self._catalogs]
+        reply = row.message({"functions": functions, "catalogs": catalogs})
         reply.head["checksums"] = checksums()
         return reply
 
@@ -111,6 +117,10 @@ class Worker:
         is_async = any(method.is_async for method in declaration.methods.values())
         self._set_up[request.head["function"]] = awaited(in_loop(build) if is_async else build())
         return Message({})
+
+    def _on_attach(self, request: Message) -> Message:
+        catalog, row = self._catalogs[request.head["catalog"]], Row()
+        return row.message(describe_attached(catalog, read_batch(request.blob), row))
 
     def _on_forget(self, request: Message) -> Message:
         return Message({})
@@ -147,7 +157,8 @@ class Worker:
         return self._keep(request, {}, state, pickled(state))
 
     def _on_plan(self, request: Message) -> Message:
-        return Message({}, data=row_of([pa.array(calls.plan(self._binding(request)), pa.large_binary())]))
+        pieces = calls.plan(self._binding(request), request.data)
+        return Message({}, data=row_of([pa.array(pieces, pa.large_binary())]))
 
     def _on_merge(self, request: Message) -> Message:
         state = calls.merge(self._binding(request), self._take_state(request), request.data)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-VERSION = 2
+VERSION = 3
 _LENGTHS = struct.Struct("<3Q")
 _decode = json.JSONDecoder().raw_decode
 

@@ -1,17 +1,16 @@
-//! One call's constants, secrets and input schema, which a worker is sent once.
+//! One call's constants, secrets, facts and input schema, which a worker is sent once.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use anabranch_core::{Arguments, Bind, Error, Result, Secret};
-use anabranch_values::assemble;
-use arrow::array::{ArrayRef, ListBuilder, NullArray, StringArray, StringBuilder, StructArray};
-use arrow::datatypes::{Field, Fields, Schema};
+use anabranch_core::{Arguments, Bind, Error, Result, Secret, Value};
+use arrow::array::{ArrayRef, ListBuilder, NullArray, StringBuilder};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::description::Description;
-use crate::wire::{Op, Reply, Request, encode};
+use crate::description::{Description, Fact, WantedFact};
+use crate::row::{encode_row, options, record, text};
+use crate::wire::{Op, Reply, Request};
 use crate::worker::Lodged;
 use crate::workers::Lease;
 
@@ -44,8 +43,10 @@ impl Binding {
                 secret.map_or_else(|| Ok(Arc::new(NullArray::new(1)) as _), as_struct)?,
             ));
         }
-        let (fields, columns) = named(columns);
-        let constants = encode(&assemble(&Arc::new(Schema::new(fields)), columns, 1)?)?;
+        for wanted in &description.facts {
+            columns.push((&wanted.parameter, fact(wanted, bind)?));
+        }
+        let constants = encode_row(columns)?;
         let input_schema =
             anabranch_ipc::write_stream(bind.input_schema(), []).map_err(Error::failed)?.into();
         Ok(Self { function, constants, input_schema, lodged: Mutex::default() })
@@ -71,19 +72,20 @@ impl Binding {
 }
 
 fn as_struct(secret: &Secret) -> Result<ArrayRef> {
-    let row = |columns| -> Result<ArrayRef> {
-        let (fields, columns) = named(columns);
-        Ok(Arc::new(StructArray::try_new_with_length(fields, columns, None, 1)?))
-    };
     let mut scope = ListBuilder::new(StringBuilder::new());
     scope.append_value(secret.scope().iter().map(Some));
-    let values = row(secret.values().map(|(key, value)| (key, value.array().clone())).collect())?;
-    let name = Arc::new(StringArray::from(vec![secret.name()]));
-    row(vec![("name", name), ("scope", Arc::new(scope.finish())), ("values", values)])
+    let values = record(secret.values().map(|(key, value)| (key, value.array().clone())).collect())?;
+    record(vec![("name", text(secret.name())), ("scope", Arc::new(scope.finish())), ("values", values)])
 }
 
-fn named(columns: Vec<(&str, ArrayRef)>) -> (Fields, Vec<ArrayRef>) {
-    let fields =
-        columns.iter().map(|(name, column)| Field::new(*name, column.data_type().clone(), true)).collect();
-    (fields, columns.into_iter().map(|(_, column)| column).collect())
+fn fact(wanted: &WantedFact, bind: &Bind<Arguments<Binding>>) -> Result<ArrayRef> {
+    match (wanted.fact, bind.at()) {
+        (Fact::Options, _) => {
+            wanted.options.iter().try_for_each(|name| bind.attach_options().get::<Value>(name).map(drop))?;
+            options(bind.attach_options())
+        }
+        (Fact::Principal, _) => Ok(text(bind.principal())),
+        (Fact::At, Some(at)) => record(vec![("unit", text(&at.unit)), ("value", text(&at.value))]),
+        (Fact::At, None) => Ok(Arc::new(NullArray::new(1))),
+    }
 }

@@ -4,15 +4,14 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use anabranch_core::{
-    Declaration, Dynamic, Error, Function, Kind, Param, Result, SecretLookup, SecretType, Stability, Value,
+    Declaration, Dynamic, Function, Kind, Param, Result, SecretLookup, SecretType, Stability,
 };
 use anabranch_values::values_of;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
 use serde::Deserialize;
 
-/// A column of the row that came with the descriptions, which has a type or a value.
-type Place = usize;
+use crate::row::{Place, data_type, value};
 
 type Declare = fn(Function) -> Function;
 
@@ -24,6 +23,8 @@ pub(crate) struct Description {
     description: String,
     parameters: Vec<Parameter>,
     pub(crate) secrets: Vec<WantedSecret>,
+    pub(crate) facts: Vec<WantedFact>,
+    pub(crate) takes_predicates: bool,
     returns: Option<Place>,
     schema: Option<Place>,
     /// Whether its output's schema comes from its own code.
@@ -55,7 +56,7 @@ enum KindName {
 }
 
 #[derive(Deserialize)]
-struct Parameter {
+pub(crate) struct Parameter {
     name: String,
     role: Role,
     doc: String,
@@ -93,6 +94,23 @@ pub(crate) struct WantedSecret {
     keys: Vec<String>,
 }
 
+/// A parameter that takes something which is known of the call, and is no argument.
+#[derive(Deserialize)]
+pub(crate) struct WantedFact {
+    pub(crate) parameter: String,
+    pub(crate) fact: Fact,
+    /// The attach options that it cannot do without.
+    pub(crate) options: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Fact {
+    Options,
+    Principal,
+    At,
+}
+
 impl WantedSecret {
     pub(crate) fn lookup(&self) -> SecretLookup {
         SecretLookup::of_type(&self.name)
@@ -125,6 +143,8 @@ impl Description {
         function = deadline.into_iter().fold(function, Function::with_deadline);
         let switches: [(bool, Declare); _] = [
             (self.takes_nulls, Function::with_null_handling),
+            (self.takes_predicates, Function::with_filter_pushdown),
+            (self.facts.iter().any(|wanted| wanted.fact == Fact::At), Function::with_time_travel),
             (self.volatile == Some(true), |function| function.with_stability(Stability::Volatile)),
             (self.deterministic == Some(true), Function::with_deterministic_output),
             (self.effects == Some(true), Function::with_effects),
@@ -145,7 +165,7 @@ impl Description {
 }
 
 impl Parameter {
-    fn param(&self, row: &RecordBatch) -> Result<Param> {
+    pub(crate) fn param(&self, row: &RecordBatch) -> Result<Param> {
         let accepts = self.accepts.filter(|_| self.role != Role::Setting);
         let data_type = data_type(row, self.data_type.filter(|_| accepts.is_none()))?;
         let mut param = match self.role {
@@ -186,13 +206,4 @@ impl Accepts {
             }
         }
     }
-}
-
-fn value(row: &RecordBatch, place: Place) -> Result<Value> {
-    let column = row.columns().get(place).ok_or_else(|| Error::failed("a description names no column"))?;
-    Value::from_array(column.clone())
-}
-
-fn data_type(row: &RecordBatch, place: Option<Place>) -> Result<Option<DataType>> {
-    place.map(|place| Ok(value(row, place)?.data_type().clone())).transpose()
 }

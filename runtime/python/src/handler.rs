@@ -14,6 +14,7 @@ use futures::{TryStreamExt, stream};
 
 use crate::binding::Binding;
 use crate::description::Description;
+use crate::predicates::encode_predicates;
 use crate::wire::{Kept, Op, Reply, Request, encode, failure, invalid_output};
 use crate::worker::Lodged;
 use crate::workers::Workers;
@@ -176,8 +177,13 @@ impl Dynamic for PythonFunction {
         Ok(state.snapshot.clone().unwrap_or_default())
     }
 
+    /// The pieces keep the predicates. A generator that is run again must not see the tighter ones of that time.
     async fn plan(&self, cx: &Context) -> Result<Vec<Bytes>> {
-        let pieces = self.ask_for_column(cx, Op::Plan, Bytes::new(), Bytes::new()).await?;
+        let predicates = match self.description.takes_predicates {
+            true => encode_predicates(cx.filters(), cx.output_schema())?,
+            false => Bytes::new(),
+        };
+        let pieces = self.ask_for_column(cx, Op::Plan, Bytes::new(), predicates).await?;
         Ok(pickles(&pieces)?.into_iter().flatten().collect())
     }
 

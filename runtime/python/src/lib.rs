@@ -8,7 +8,7 @@
 //! # use anabranch_python::Pool;
 //! # async fn run() -> anabranch::Result<()> {
 //! let pool = Pool::builder().source("functions.py").workers(4).start().await?;
-//! let runtime = anabranch::Runtime::builder().functions(pool.functions()).build()?;
+//! let runtime = anabranch::Runtime::builder().functions(pool.functions()).catalogs(pool.catalogs()).build()?;
 //! # Ok(()) }
 //! ```
 
@@ -18,17 +18,21 @@ mod socket;
 mod wire;
 
 mod process;
+mod row;
 
 mod worker;
 
+mod contents;
 mod description;
 mod parked;
+mod predicates;
 
 mod queue;
 
 mod workers;
 
 mod binding;
+mod catalog;
 
 mod handler;
 

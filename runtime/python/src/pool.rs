@@ -8,7 +8,9 @@ use std::{env, fmt, thread};
 
 use anabranch_core::catalog::Catalog;
 use anabranch_core::{Error, Function, Limits, Result};
+use serde::Deserialize;
 
+use crate::catalog::CatalogInfo;
 use crate::handler::PythonFunction;
 use crate::workers::{Settings, Workers};
 
@@ -104,6 +106,14 @@ impl PoolBuilder {
                 PythonFunction { workers: workers.clone(), number, description: description.clone(), output },
             )
         });
-        Ok(Pool { functions: functions.collect::<Result<_>>()?, catalogs: Vec::new(), workers })
+        let catalogs =
+            Vec::<CatalogInfo>::deserialize(&reply.described["catalogs"]).map_err(Error::failed)?;
+        let catalogs =
+            catalogs.into_iter().enumerate().map(|(number, it)| it.catalog(&row, &workers, number));
+        Ok(Pool {
+            functions: functions.collect::<Result<_>>()?,
+            catalogs: catalogs.collect::<Result<_>>()?,
+            workers,
+        })
     }
 }

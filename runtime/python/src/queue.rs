@@ -26,6 +26,7 @@ pub(crate) enum Order<T> {
 }
 
 /// Where one function is set up.
+#[derive(Default)]
 struct SetUp {
     is_needed: bool,
     most: usize,
@@ -79,12 +80,14 @@ impl<T> Queue<T> {
         let set_up = |function: &Arc<Description>| SetUp {
             is_needed: function.has_set_up,
             most: function.max_workers.unwrap_or(usize::MAX),
-            done: Vec::new(),
-            under_way: 0,
-            has_succeeded: false,
-            failure: None,
+            ..SetUp::default()
         };
-        self.set_ups = functions.iter().map(set_up).collect();
+        self.set_ups = functions.iter().map(set_up).chain([SetUp::default()]).collect();
+    }
+
+    /// The number to wait under for work that needs no set-up.
+    pub(crate) fn no_function(&self) -> usize {
+        self.set_ups.len() - 1
     }
 
     pub(crate) fn wait(&mut self, waiter: Waiter<T>) -> Vec<Order<T>> {

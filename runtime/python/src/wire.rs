@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::socket::Socket;
 
 /// Changes whenever the messages do.
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 
 /// A reply of up to this size is not worth counting against the memory budget.
 const UNCOUNTED_BYTES: usize = 1 << 20;
@@ -30,6 +30,10 @@ pub(crate) enum Op {
     SetUp {
         function: usize,
     },
+    /// The blob is a row with the options and the principal. The reply describes schemas.
+    Attach {
+        catalog: usize,
+    },
     /// Only what every request may carry.
     Forget,
     /// The blob is a row of constants, and the data the input's schema. The reply has the output's.
@@ -39,7 +43,7 @@ pub(crate) enum Op {
     Process,
     Resume,
     Snapshot,
-    /// The reply is a column of pieces.
+    /// The data is a row of predicates, if the function takes them. The reply is a column of pieces.
     Plan,
     /// The data is another pickled state.
     Merge,
@@ -88,7 +92,8 @@ pub(crate) struct Reply {
     pub(crate) kept: Option<Kept>,
     /// With the levels of Python's `logging`.
     pub(crate) logs: Vec<(i64, String)>,
-    pub(crate) functions: serde_json::Value,
+    /// Functions and catalogs, or schemas. The data is then the row of their types and values.
+    pub(crate) described: serde_json::Value,
     /// Of the user's own files that the worker has loaded.
     pub(crate) checksums: BTreeMap<String, u32>,
     #[serde(skip)]
@@ -168,7 +173,7 @@ pub(crate) async fn exchange(
 pub(crate) fn failure(reason: &str, message: String) -> Error {
     match reason {
         "handler_unavailable" => Error::transient(message),
-        "invalid_input" => Error::new(ErrorKind::InvalidArgument, reason, message),
+        "invalid_input" | "missing_filter" => Error::new(ErrorKind::InvalidArgument, reason, message),
         _ => Error::new(ErrorKind::Internal, reason, message),
     }
 }

@@ -10,6 +10,7 @@ use anabranch_core::{Error, ErrorKind, Result};
 use futures::FutureExt;
 use futures::future::{BoxFuture, poll_fn};
 use parking_lot::Mutex;
+use serde::Deserialize;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
@@ -39,7 +40,7 @@ pub(crate) struct Settings {
 pub(crate) struct Workers {
     settings: Settings,
     queue: Mutex<Queue<Lease>>,
-    /// What the first worker said of its functions and files, which every later one must say too.
+    /// What the first worker said of its functions, catalogs and files, which every later one must say too.
     loaded: OnceLock<(serde_json::Value, BTreeMap<String, u32>)>,
     pub(crate) parked: Parked,
     tokio: Handle,
@@ -49,13 +50,13 @@ pub(crate) struct Workers {
 }
 
 impl Workers {
-    /// Starts the first worker. Its reply describes the functions.
+    /// Starts the first worker. Its reply describes the functions and the catalogs.
     pub(crate) async fn start(settings: Settings) -> Result<(Arc<Self>, Vec<Arc<Description>>, Reply)> {
         let (queue, tokio) = (Mutex::new(Queue::new(settings.workers)), Handle::current());
         let (loaded, parked, tasks, stop) = Default::default();
         let workers = Arc::new(Self { settings, queue, loaded, parked, tokio, tasks, stop });
         let (worker, reply) = workers.load().await?;
-        let functions: Vec<_> = serde_json::from_value(reply.functions.clone()).map_err(Error::failed)?;
+        let functions = Vec::deserialize(&reply.described["functions"]).map_err(Error::failed)?;
         workers.queue.lock().declare(&functions);
         workers.update(|queue| queue.started(Ok(worker)));
         workers.spawn(tidy(Arc::downgrade(&workers)));
@@ -78,6 +79,12 @@ impl Workers {
             error = died => Err(error),
             () = self.stop.cancelled() => Err(Error::new(ErrorKind::Unavailable, "shutting_down", "the Python workers have stopped")),
         }
+    }
+
+    /// Waits for any worker, for work that is no function's.
+    pub(crate) async fn lease_any(self: &Arc<Self>) -> Result<Lease> {
+        let function = self.queue.lock().no_function();
+        self.lease(function, None).await
     }
 
     /// Lets the idle workers exit, and kills those that have not after `patience`.
@@ -152,11 +159,11 @@ impl Workers {
                 }
                 Err((error, true)) => return Err(unavailable(error.message())),
             };
-        let (functions, checksums) =
-            self.loaded.get_or_init(|| (reply.functions.clone(), reply.checksums.clone()));
+        let (described, checksums) =
+            self.loaded.get_or_init(|| (reply.described.clone(), reply.checksums.clone()));
         let differs = |(file, sum): &(&String, &u32)| checksums.get(*file).is_some_and(|first| first != *sum);
         let changed = reply.checksums.iter().find(differs).map(|(file, _)| file.as_str());
-        match changed.or((*functions != reply.functions).then_some("a declaration")) {
+        match changed.or((*described != reply.described).then_some("a declaration")) {
             Some(what) => {
                 Err(unavailable(format_args!("{what} has changed since the server started; start it again")))
             }
