@@ -1,7 +1,7 @@
 //! Anabranch's functions in DataFusion, from a runtime in this process or from a server.
 //!
 //! [`register`] makes scalars, aggregates and table functions callable from SQL. [`Calls`] gives a `DataFrame` the
-//! other kinds, and [`scan`] reads a table function with any option of a call.
+//! other kinds, and [`scan`] reads a table function with any option of a call. [`attach`] shows a catalog.
 //!
 //! ```
 //! use anabranch::{Function, Runtime};
@@ -40,8 +40,12 @@ mod table;
 
 mod register;
 
+#[cfg(feature = "sql")]
+mod catalog;
 mod frame;
 
+#[cfg(feature = "sql")]
+pub use catalog::attach;
 pub use frame::{Calls, scan};
 pub use register::register;
 pub use source::Source;

@@ -33,7 +33,7 @@ struct Registered(HashMap<String, Callee>);
 pub async fn register(session: &SessionContext, source: impl Into<Source>) -> Result<()> {
     let source = source.into();
     threaded_runtime()?;
-    let callees = source.functions().await.map_err(external)?;
+    let callees = source.callees().await.map_err(external)?;
     let state = session.state_ref();
     let mut state = state.write();
     let mut registered = state.config().get_extension::<Registered>().as_deref().cloned().unwrap_or_default();
@@ -46,23 +46,33 @@ pub async fn register(session: &SessionContext, source: impl Into<Source>) -> Re
         );
     }
     for callee in callees {
-        let name = callee.name().to_owned();
-        registered.0.insert(name.clone(), callee.clone());
-        match callee.kind() {
-            Kind::Scalar => drop(state.register_udf(ScalarUDF::from(Scalar(Planner::new(callee))).into())?),
-            Kind::Aggregate => {
-                drop(state.register_udaf(AggregateUDF::from(Aggregate::new(Planner::new(callee))).into())?)
-            }
-            _ => state.register_udtf(&name, Arc::new(TableFunction(callee))),
-        }
+        registered.0.insert(callee.name().to_owned(), callee.clone());
+        add_function(&mut state, callee)?;
     }
     state.config_mut().set_extension(Arc::new(registered));
-    if state.physical_optimizers().iter().all(|rule| rule.name() != AddGuards.name()) {
-        let builder =
-            SessionStateBuilder::new_from_existing(state.clone()).with_session_id(session.session_id());
-        *state = builder.with_physical_optimizer_rule(Arc::new(AddGuards)).build();
+    add_guard_rule(&mut state);
+    Ok(())
+}
+
+pub(crate) fn add_function(state: &mut SessionState, callee: Callee) -> Result<()> {
+    match callee.kind() {
+        Kind::Scalar => drop(state.register_udf(ScalarUDF::from(Scalar(Planner::new(callee))).into())?),
+        Kind::Aggregate => {
+            // DataFusion would find a scalar of this name first.
+            state.deregister_udf(callee.name())?;
+            state.register_udaf(AggregateUDF::from(Aggregate::new(Planner::new(callee))).into())?;
+        }
+        _ => state.register_udtf(callee.name(), Arc::new(TableFunction(callee.clone()))),
     }
     Ok(())
+}
+
+pub(crate) fn add_guard_rule(state: &mut SessionState) {
+    if state.physical_optimizers().iter().all(|rule| rule.name() != AddGuards.name()) {
+        let id = state.session_id().to_owned();
+        let builder = SessionStateBuilder::new_from_existing(state.clone()).with_session_id(id);
+        *state = builder.with_physical_optimizer_rule(Arc::new(AddGuards)).build();
+    }
 }
 
 fn is_taken(state: &SessionState, callee: &Callee) -> bool {

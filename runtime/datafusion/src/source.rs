@@ -5,8 +5,9 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use anabranch_core::front_end::{Caller, renamed};
-use anabranch_core::{Call, Kind, Result, Runtime};
+use anabranch_core::catalog::Catalog;
+use anabranch_core::front_end::{Caller, renamed, suggestion};
+use anabranch_core::{Attach, Call, Error, ErrorKind, Kind, Result, Runtime};
 #[cfg(feature = "flight")]
 use anabranch_flight::Client;
 use datafusion::logical_expr::Volatility;
@@ -20,6 +21,8 @@ pub struct Source {
     place: Place,
     prefix: String,
     principal: Option<String>,
+    /// The catalog that calls go through, and a schema of it.
+    within: Option<(Attach, String)>,
     is_wanted: Arc<dyn Fn(&str) -> bool + Send + Sync>,
     edit: Arc<dyn Fn(Call) -> Call + Send + Sync>,
 }
@@ -31,12 +34,16 @@ enum Place {
     Remote(Client),
 }
 
+/// The overloads of each function, by the source's name for it.
+pub(crate) type Functions = BTreeMap<String, Arc<[Overload]>>;
+
 impl Source {
     fn at(place: Place) -> Self {
         Self {
             place,
             prefix: String::new(),
             principal: None,
+            within: None,
             is_wanted: Arc::new(|_| true),
             edit: Arc::new(|call| call),
         }
@@ -63,36 +70,72 @@ impl Source {
         Self { edit: Arc::new(edit), ..self }
     }
 
-    pub(crate) async fn functions(self) -> Result<Vec<Callee>> {
+    /// Registers only the functions that a schema of a catalog lists, under their names there, and calls them with the
+    /// catalog's options.
+    pub fn with_schema(self, attach: Attach, schema: impl Into<String>) -> Self {
+        Self { within: Some((attach, schema.into())), ..self }
+    }
+
+    /// The functions to register.
+    pub(crate) async fn callees(&self) -> Result<Vec<Callee>> {
+        let functions = self.functions().await?;
+        let names = match &self.within {
+            None => Vec::from_iter(functions.keys().map(|name| (name.clone(), name.clone()))),
+            Some((attach, schema)) => listed_functions(&self.catalog(attach).await?, schema)?,
+        };
+        let wanted = names.into_iter().filter(|(name, _)| (self.is_wanted)(name));
+        let callee = |(name, function)| {
+            Some(self.callee(format!("{}{name}", self.prefix), functions.get(&function)?.clone()))
+        };
+        Ok(wanted.filter_map(callee).collect())
+    }
+
+    pub(crate) fn callee(&self, name: String, overloads: Arc<[Overload]>) -> Callee {
+        Callee(Arc::new(Listed { name, source: self.clone(), overloads }))
+    }
+
+    pub(crate) async fn functions(&self) -> Result<Functions> {
+        let principal = self.principal()?;
         let overloads = match &self.place {
-            Place::Local(runtime) => {
-                let functions = runtime.functions_for(self.principal.as_deref().unwrap_or_default());
-                Vec::from_iter(functions.map(Overload::local))
-            }
-            #[cfg(feature = "flight")]
-            Place::Remote(_) if self.principal.is_some() => {
-                return Err(anabranch_core::Error::invalid(
-                    "a server goes by the client's token, and takes no principal",
-                ));
-            }
+            Place::Local(runtime) => Vec::from_iter(runtime.functions_for(principal).map(Overload::local)),
             #[cfg(feature = "flight")]
             Place::Remote(client) => {
                 client.functions().await?.into_iter().filter_map(Overload::remote).collect()
             }
         };
         let mut by_name = BTreeMap::<_, Vec<_>>::new();
-        for overload in overloads.into_iter().filter(|overload| (self.is_wanted)(&overload.name)) {
+        for overload in overloads {
             by_name.entry(overload.name.clone()).or_default().push(overload);
         }
-        let callee = |(name, overloads)| {
-            Callee(Arc::new(Listed {
-                name: format!("{}{name}", self.prefix),
-                source: self.clone(),
-                overloads,
-            }))
-        };
-        Ok(by_name.into_iter().map(callee).collect())
+        Ok(by_name.into_iter().map(|(name, overloads)| (name, overloads.into())).collect())
     }
+
+    pub(crate) async fn catalog(&self, attach: &Attach) -> Result<Catalog> {
+        let principal = self.principal()?;
+        match &self.place {
+            Place::Local(runtime) => runtime.attach(attach, principal).await,
+            #[cfg(feature = "flight")]
+            Place::Remote(client) => client.attach(attach).await,
+        }
+    }
+
+    fn principal(&self) -> Result<&str> {
+        match (&self.place, &self.principal) {
+            #[cfg(feature = "flight")]
+            (Place::Remote(_), Some(_)) => {
+                Err(Error::invalid("a server goes by the client's token, and takes no principal"))
+            }
+            (_, principal) => Ok(principal.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
+fn listed_functions(catalog: &Catalog, schema: &str) -> Result<Vec<(String, String)>> {
+    catalog.schema(schema).map(|schema| schema.functions.clone()).ok_or_else(|| {
+        let hint = suggestion(schema, catalog.schemas.iter().map(|schema| &*schema.name));
+        let message = format!("the catalog {:?} has no schema {schema:?}{hint}", catalog.name);
+        Error::new(ErrorKind::NotFound, "unknown_schema", message)
+    })
 }
 
 impl From<&Runtime> for Source {
@@ -114,14 +157,14 @@ impl fmt::Debug for Source {
     }
 }
 
-/// A function under its name in the session. Two are equal only if they came from one registration.
+/// A function or a table, under its name in the session. Two are equal only if they came from one registration.
 #[derive(Clone)]
 pub(crate) struct Callee(Arc<Listed>);
 
 struct Listed {
     name: String,
     source: Source,
-    overloads: Vec<Overload>,
+    overloads: Arc<[Overload]>,
 }
 
 impl Callee {
@@ -147,8 +190,9 @@ impl Callee {
 
     /// The call as its source gets it.
     pub(crate) fn address(&self, call: Call) -> Call {
-        let Source { principal, edit, .. } = &self.0.source;
-        edit(principal.iter().fold(renamed(call, &self.overloads()[0].name), Call::principal))
+        let Source { principal, within, edit, .. } = &self.0.source;
+        let call = principal.iter().fold(renamed(call, &self.overloads()[0].name), Call::principal);
+        edit(within.iter().fold(call, |call, (attach, _)| call.attach(attach.clone())))
     }
 
     pub(crate) fn caller(&self) -> &dyn Caller {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use anabranch_core::Kind;
 use anabranch_core::front_end::request;
+use datafusion::common::Statistics;
+use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -15,7 +17,7 @@ use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSe
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PhysicalExpr,
-    PlanProperties, displayable,
+    PlanProperties, StatisticsArgs, displayable,
 };
 
 use super::run::{Run, Work};
@@ -86,6 +88,17 @@ impl ExecutionPlan for CallExec {
             input.plan = reset_plan_states(input.plan.clone())?;
         }
         Ok(Arc::new(Self::of(Run::new(work, None, self.partitions()), self.properties.clone())))
+    }
+
+    /// Nothing here is exact, since DataFusion would answer `count(*)` from it.
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let rows = self.run.work.estimated_rows.filter(|_| args.partition().is_none());
+        let rows = rows.and_then(|rows| rows.try_into().ok()).map_or(Precision::Absent, Precision::Inexact);
+        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

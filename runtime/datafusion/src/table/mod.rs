@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anabranch_core::front_end::request;
 use anabranch_core::{Call, Kind};
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{Field, FieldRef, SchemaRef};
+use datafusion::arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::{Column, TableReference, plan_datafusion_err, plan_err};
 use datafusion::datasource::{ViewTable, provider_as_source};
@@ -65,6 +65,7 @@ pub(crate) struct CallTable {
     output: SchemaRef,
     /// The same, after those of the input that stay.
     schema: SchemaRef,
+    pub(crate) estimated_rows: Option<u64>,
 }
 
 impl CallTable {
@@ -75,6 +76,10 @@ impl CallTable {
     ) -> anabranch_core::Result<Self> {
         let described =
             callee.caller().output_schema(call.clone(), input.as_ref().map(Frame::schema)).await?;
+        Ok(Self::new(callee, call, input, &described))
+    }
+
+    pub(crate) fn new(callee: Callee, call: Call, input: Option<Frame>, described: &Schema) -> Self {
         let kept = input.iter().flat_map(Frame::kept).map(|(_, field)| field);
         // Beside an input's, names may repeat. `into_plan` gives them back, each under its table.
         let own_name = |(at, field): (usize, &FieldRef)| match input.as_ref().is_some_and(Frame::is_lateral) {
@@ -82,7 +87,7 @@ impl CallTable {
             false => field.clone(),
         };
         let schema = nullable(&Vec::from_iter(kept.chain(described.fields()).enumerate().map(own_name)));
-        Ok(Self { callee, call, input, output: nullable(described.fields()), schema })
+        Self { callee, call, input, output: nullable(described.fields()), schema, estimated_rows: None }
     }
 
     pub(crate) fn into_plan(self) -> Result<LogicalPlan> {
@@ -147,7 +152,8 @@ impl TableProvider for CallTable {
             picked = (0..picked.len()).collect();
         }
         let input = OptionFuture::from(self.input.as_ref().map(|it| it.plan(session))).await.transpose()?;
-        let work = Work { callee: self.callee.clone(), call, input, output, picked, schema, limit };
+        let (callee, estimated_rows) = (self.callee.clone(), self.estimated_rows);
+        let work = Work { callee, call, input, output, picked, schema, limit, estimated_rows };
         Ok(Arc::new(CallExec::new(work, session.config().target_partitions()).await?))
     }
 }

@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anabranch_core::front_end::{Opened, ReplyStream, fan_out, request};
 use anabranch_core::{Call, Input, Kind, Reply};
-use anabranch_values::assemble;
+use anabranch_values::{assemble, same_columns};
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::exec_err;
 use datafusion::error::Result;
@@ -20,6 +21,9 @@ use super::lateral::Unanswered;
 use crate::error::{InputError, external};
 use crate::schemas::expect_columns;
 use crate::source::Callee;
+
+/// The query may well have the condition that its table misses.
+const NOT_SENT: &str = "A scan is not sent a condition with a join, a subquery or a cast, or on a type that DataFusion may order otherwise";
 
 /// What a query wants of a call.
 #[derive(Clone, Debug)]
@@ -34,12 +38,16 @@ pub(super) struct Work {
     pub(super) picked: Vec<usize>,
     pub(super) schema: SchemaRef,
     pub(super) limit: Option<usize>,
+    pub(super) estimated_rows: Option<u64>,
 }
 
 impl Work {
     pub(super) async fn open(&self) -> Result<Arc<dyn Opened>> {
         let call = self.call.clone().parent_row(self.needs_parent_rows() || request(&self.call).parent_row);
-        self.callee.caller().open_ephemeral(call).await.map_err(external)
+        self.callee.caller().open_ephemeral(call).await.map_err(|error| match error.reason() {
+            "missing_filter" => external(error).context(NOT_SENT),
+            _ => external(error),
+        })
     }
 
     fn is_lateral(&self) -> bool {
@@ -53,7 +61,11 @@ impl Work {
     fn expect(&self, bound: &SchemaRef) -> Result<()> {
         let added = usize::from(self.needs_parent_rows() && !request(&self.call).parent_row);
         let given = &bound.fields()[..bound.fields().len().saturating_sub(added)];
-        expect_columns(self.callee.name(), self.output.fields(), given)
+        // A catalog may declare a list whose items its function names otherwise. `rows` renames them.
+        match same_columns(self.output.fields(), &given.into()) {
+            true => Ok(()),
+            false => expect_columns(self.callee.name(), self.output.fields(), given),
+        }
     }
 
     fn rows(&self, reply: &Reply, unanswered: &Unanswered) -> Result<RecordBatch> {
@@ -62,8 +74,9 @@ impl Work {
             columns = unanswered.beside(reply, answer.last().filter(|_| self.needs_parent_rows()))?;
         }
         columns.extend_from_slice(answer);
-        let picked = self.picked.iter().map(|&at| columns[at].clone());
-        Ok(assemble(&self.schema, picked.collect(), reply.batch.num_rows())?)
+        let picked = self.picked.iter().zip(self.schema.fields());
+        let picked = picked.map(|(&at, field)| cast(&columns[at], field.data_type()));
+        Ok(assemble(&self.schema, picked.collect::<Result<_, _>>()?, reply.batch.num_rows())?)
     }
 }
 

@@ -13,7 +13,7 @@ use futures::StreamExt;
 
 use crate::harness::{PATIENCE, PLACES, Rig, eventually, reason};
 
-struct Endless;
+pub struct Endless;
 
 impl TableFunction for Endless {
     type Args = ();

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anabranch::arrow::array::RecordBatch;
 use anabranch::arrow::util::display::{ArrayFormatter, FormatOptions};
+use anabranch::catalog::Catalog;
 use anabranch::flight::{Client, FlightService, serve};
 use anabranch::{Function, Limits, Runtime};
 use anabranch_datafusion::{Source, register};
@@ -42,10 +43,20 @@ impl Rig {
     }
 
     pub async fn with(place: Place, partitions: usize, more: Vec<Function>) -> Self {
+        Self::with_catalogs(place, partitions, more, Vec::new()).await
+    }
+
+    pub async fn with_catalogs(
+        place: Place,
+        partitions: usize,
+        more: Vec<Function>,
+        catalogs: Vec<Catalog>,
+    ) -> Self {
         let (probe, mut limits) = (Arc::default(), Limits::default());
         limits.restart_backoff = Duration::from_millis(1);
         let functions = functions::all(&probe).into_iter().chain(more);
-        let runtime = Runtime::builder().functions(functions).limits(limits).build().unwrap();
+        let runtime =
+            Runtime::builder().functions(functions).catalogs(catalogs).limits(limits).build().unwrap();
         let mut server = JoinSet::new();
         let source = match place {
             Place::Local => Source::from(&runtime),
@@ -92,7 +103,7 @@ impl Rig {
 
 pub fn session(count: usize) -> SessionContext {
     let config = SessionConfig::new().with_target_partitions(count).with_batch_size(100);
-    let session = SessionContext::new_with_config(config);
+    let session = SessionContext::new_with_config(config.with_information_schema(true));
     session
         .register_table("t", Arc::new(MemTable::try_new(TABLE.schema(), partitions(count)).unwrap()))
         .unwrap();

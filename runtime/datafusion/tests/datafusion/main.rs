@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod cancelling;
+mod catalogs;
 mod data;
 mod frames;
 mod functions;

@@ -47,7 +47,7 @@ fn literal(rng: &mut Rng, column: &str) -> String {
     }
 }
 
-fn condition(rng: &mut Rng, depth: u8) -> String {
+pub fn condition(rng: &mut Rng, depth: u8) -> String {
     let column =
         pick(rng, &["id", "k", "n", "x", "x", "x", "y", "s", "b", "d", "day", "zoned", "zoned", "naive"]);
     let not = pick(rng, &["", "", "NOT "]);
