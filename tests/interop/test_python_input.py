@@ -259,8 +259,8 @@ def test_columns_whose_names_and_places_disagree_are_a_warning(fetching):
 
 def test_ordinary_names_are_no_warning_and_cost_one_listing(fetching, monkeypatch):
     client, url = fetching
-    listed, functions = [], client.functions
-    monkeypatch.setattr(client, "functions", lambda name: listed.append(name) or functions(name))
+    listed, functions = [], client._connection.functions
+    monkeypatch.setattr(client._connection, "functions", lambda name: listed.append(name) or functions(name))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         for names in [["url"], ["link"], ["url", "body"], ["url", "request_body"], ["link", "note"]]:
