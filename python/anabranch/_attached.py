@@ -10,7 +10,8 @@ import pyarrow as pa
 from ._caller import Caller
 from ._connection import Connection
 from ._contents import Schema, Table
-from ._listing import parse_catalog, parse_schema, printable
+from ._functions import printable
+from ._listing import parse_catalog, parse_schema
 from ._request import Arguments, Options, Request
 from ._values import encode_values
 

@@ -58,8 +58,7 @@ class Function:
         text = f"{self.kind} {self.signature}" + (
             f": {shorten(summary, 80, placeholder='...')}" if summary else ""
         )
-        # A server's words must not steer the terminal.
-        return f"<{''.join(each if each.isprintable() else ascii(each)[1:-1] for each in text)}>"
+        return f"<{printable(text)}>"
 
 
 class Functions(list[Function]):
@@ -67,6 +66,11 @@ class Functions(list[Function]):
 
     def __repr__(self) -> str:
         return "[" + ",\n ".join(map(repr, self)) + "]"
+
+
+def printable(text: str) -> str:
+    """A server's words must not steer the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def parse_function(metadata: bytes) -> Function:

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from ._contents import Column, ForeignKey, Macro, Schema, Table, View
-from ._functions import Parameter, _known
+from ._functions import Parameter, _known, printable
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -30,11 +30,6 @@ class CatalogInfo:
         )
         comment = self.comment.partition("\n")[0]
         return f"<{printable(f'catalog {self.name}({options})' + (comment and f': {comment}'))}>"
-
-
-def printable(text: str) -> str:
-    """A server's words must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def parse_catalog(wire: Mapping[str, Any]) -> CatalogInfo:

@@ -45,7 +45,7 @@ impl Direct {
         input: &SchemaRef,
         reader: Option<Reader>,
     ) -> Result<Self> {
-        let (invocation, secrets) = Invocation::ephemeral(runtime.services(), call)?;
+        let (invocation, secrets) = Invocation::ephemeral(runtime.services(), runtime.resolve(call).await?)?;
         let admitted = invocation.admit_substream(0)?;
         let binding = bind(&invocation, Some(input), &secrets, Some(0)).await?;
         let schema = binding.shape.schema().clone();

@@ -1,6 +1,6 @@
 //! A scalar as a function of DataFusion. Each partition binds it once, and keeps the substream.
 
-use anabranch_core::front_end::{Direct, ReplyStream, resolve};
+use anabranch_core::front_end::{Direct, ReplyStream};
 use anabranch_core::{Call, Error, Input, Paging};
 use anabranch_values::assemble;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, new_empty_array};
@@ -141,8 +141,9 @@ enum Substream {
 impl Substream {
     async fn bind(callee: &Callee, call: Call, input: &SchemaRef) -> anabranch_core::Result<Self> {
         if let Some(runtime) = callee.runtime() {
-            let call = resolve(runtime, call.paging(Paging::Joined)).await?;
-            return Direct::bind(runtime, call, input, Scope::reader()).await.map(Self::Local);
+            return Direct::bind(runtime, call.paging(Paging::Joined), input, Scope::reader())
+                .await
+                .map(Self::Local);
         }
         let (inputs, mut mailbox) = mpsc::channel(1);
         let mailbox = stream::poll_fn(move |cx| mailbox.poll_recv(cx)).map(Ok).boxed();

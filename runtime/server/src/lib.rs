@@ -62,6 +62,10 @@ struct WritingFunctions;
 struct Embedding;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/catalogs.md")]
+struct Catalogs;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/filters.md")]
 struct Filters;
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use anabranch_core::Runtime;
-use anabranch_core::front_end::{Direct, resolve};
+use anabranch_core::front_end::Direct;
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, LargeBinaryArray, new_null_array};
 use datafusion::arrow::compute::is_null;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
@@ -34,13 +34,9 @@ impl Local {
 
     fn substream(&mut self) -> Result<&mut Direct> {
         let Site { planner, call, input, result, .. } = &self.site;
-        let bind = async {
-            Direct::bind(&self.runtime, resolve(&self.runtime, call.clone()).await?, input, Scope::reader())
-                .await
-        };
         let substream = match self.substream.take() {
             Some(substream) => substream,
-            None => wait(bind)
+            None => wait(Direct::bind(&self.runtime, call.clone(), input, Scope::reader()))
                 .and_then(|substream| planner.expect(result, substream.schema()).map(|()| substream))?,
         };
         Ok(self.substream.insert(substream))
