@@ -89,8 +89,9 @@ def test_a_table_travels_in_time(sql):
     assert sql("SELECT count(*), max(seen_version) FROM x.data.tt_pushdown_cols AT (VERSION => 1)") == [
         (5, 1)
     ]
-    with pytest.raises(haybarn.Error, match="does not support time travel"):
-        sql("FROM x.data.employees AT (VERSION => 1)")
+    for version in ["1", "''"]:
+        with pytest.raises(haybarn.Error, match="does not support time travel"):
+            sql(f"FROM x.data.employees AT (VERSION => {version})")
     assert sql("SELECT score FROM x.data.versioned_data AT (VERSION => 2) WHERE id = 2") == [(20.0,)]
 
 

@@ -166,4 +166,6 @@ def test_the_flag_needs_a_data_directory_and_the_command_line_shows_the_tables(d
 
     assert "cannot use --tables: no_data_dir" in functions()
     assert "Tables: main.t " in functions("--data-dir", data, "anabranch")
+    (data / "torn.parquet").write_bytes(b"PAR1")
+    assert "Left out: the table anabranch.main.torn: " in functions("--data-dir", data, "anabranch")
     assert "Columns: price Int64 quantity Int64" in functions("--data-dir", data, "anabranch.main.t")

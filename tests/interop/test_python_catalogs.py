@@ -102,6 +102,13 @@ def test_the_example_reads_only_what_a_query_needs(attach, api, transport):
     assert api.requests == [("/orders", {"region": region, **days}) for region in ["apac", "eu", "moon"]]
 
 
+@pytest.mark.parametrize(("regions", "parameters"), [("?", [["eu", None, "us"]]), ("['us', 'eu', 'us']", [])])
+def test_a_list_gives_the_regions_too(attach, duckdb, api, regions, parameters):
+    attach("shop", url=api.url)
+    found = duckdb.execute(f"FROM c.sales.orders WHERE region IN {regions} ORDER BY id", parameters)
+    assert found.fetchall() == orders("eu", "us")
+
+
 @TRANSPORTS
 def test_the_examples_view_joins_its_other_schema(attach, api, transport):
     names, totals = {each["id"]: each["name"] for each in CUSTOMERS}, Counter()
@@ -223,6 +230,22 @@ def test_duckdb_shows_all_that_is_declared(attach, transport):
     assert sql("SELECT sum(n), any_value(text) FROM c.hr.ten, c.hr.hello") == [(45, "hello")]
     assert sql("SELECT c.plus(1), c.plus(1, b := 2), (SELECT sum(n) FROM c.upto(4))") == [(11, 3, 6)]
     assert "Min: 0, Max: 2" in sql("SELECT stats(n)::TEXT FROM c.hr.teams LIMIT 1")[0][0]
+
+
+@pytest.mark.parametrize("column", ["text", "again", "bytes", "label", "coded", "share", "n"])
+def test_true_statistics_change_no_answer(attach, column):
+    sql = attach("bounded")
+    for query in [
+        "FROM {t} ORDER BY {c}, text, again, n",
+        "SELECT {c}, count(*) FROM {t} GROUP BY ALL ORDER BY ALL",
+        "SELECT n FROM {t} WHERE {c} = (SELECT max({c}) FROM c.plain) ORDER BY n",
+        "SELECT a.n, b.n FROM {t} a JOIN {t} b USING ({c}) ORDER BY ALL",
+    ]:
+        assert sql(query.format(t="c.known", c=column)) == sql(query.format(t="c.plain", c=column)) != []
+
+
+def test_the_end_of_the_day_is_not_taken_for_its_start(attach):
+    assert attach("bounded")("SELECT hour(start) FROM c.shifts WHERE start < '24:00'") == [(9,), (23,)]
 
 
 def test_the_client_lists_all_that_is_declared(client):

@@ -224,6 +224,7 @@ def test_other_spellings_of_a_type_are_taken(client, name, array, shown):
         ("zoned", pa.array([1], pa.timestamp("us", "UTC"))),
         ("zoned", pa.array([0], pa.timestamp("ms"))),
         ("time", pa.array([1], pa.time64("ns"))),
+        ("time", pa.array([86_400 * 10**6], pa.time64("us"))),
         ("date", pa.array([2**30], pa.date32())),
         ("decimal", pa.array([0.1])),
         ("timedelta", pa.array([(1, 0, 0)], pa.month_day_nano_interval())),

@@ -338,6 +338,7 @@ def test_a_prefix_stays_text(empty, client):
     ("options", "kind", "message"),
     [
         ({"only": "twise"}, anabranch.Error, "unknown_function"),
+        ({"only": [print]}, TypeError, "names of functions"),
         ({"only": "sequence"}, ValueError, "client.scan"),
         ({"only": "profile"}, ValueError, "client.call"),
         ({"arguments": {"leest": 1}}, ValueError, "a constant of none"),
@@ -353,6 +354,11 @@ def test_a_mistake_registers_nothing(database, client, options, kind, message):
         with pytest.raises(kind, match=message):
             register(cursor, client, prefix="a_", **options)
         assert not rows(cursor, "FROM duckdb_functions() WHERE database_name = 'temp'")
+
+
+def test_a_catalog_is_not_registered(empty, client):
+    with pytest.raises(TypeError, match="from_arrow"):
+        register(empty, client.catalog("anabranch"))
 
 
 def test_a_later_registration_replaces_an_earlier_one(empty, client):

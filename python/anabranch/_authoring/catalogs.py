@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from .._contents import Column, ForeignKey, Named, Names, Schema, Table
-from .declaration import declaration_of
+from .declaration import Options, declaration_of
 from .decorators import Site, decorate
 from .hints import HintError, Hints
 from .parameters import attach_options
@@ -67,10 +67,13 @@ class Catalog(Named):
                 columns_of(table)
         self._schemas += schemas
 
-    def table(self, schema: str, /, **options: Unpack[TableOptions]) -> Callable[[T], T]:
+    def table(
+        self, schema: str, /, *, returns: Any = None, **options: Unpack[TableOptions]
+    ) -> Callable[[T], T]:
         """Makes a table of a table function, with its name, its docstring and its columns.
 
-        Unless `@anabranch.table` has declared it already, this does, as `CATALOG_SCHEMA_TABLE`.
+        Unless `@anabranch.table` has declared it already, this does, as `CATALOG_SCHEMA_TABLE`, with
+        `returns` as its schema where the hints do not say.
         """
         if not isinstance(schema, str):
             raise TypeError(f'Catalog {self.name!r}: `table` takes the name of a schema, as in table("main")')
@@ -78,9 +81,11 @@ class Catalog(Named):
 
         def add(target: T) -> T:
             name = options.get("name", getattr(target, "__name__", ""))
-            declaration = declaration_of(target) or decorate(
-                "table", target, {"name": f"{self.name}_{schema}_{name}"}, site
-            )
+            own: Options = {"name": f"{self.name}_{schema}_{name}"}
+            if returns is not None:
+                own["returns"] = returns
+            declared = declaration_of(target) if returns is None else None
+            declaration = declared or decorate("table", target, own, site)
             fields: dict[str, Any] = {"name": name, "comment": declaration.description, **options}
             self.add(Schema(schema, tables=[Table(function=target, **fields)]))
             return target

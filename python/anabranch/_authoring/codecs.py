@@ -117,6 +117,8 @@ class Clock(Codec):
             return _parsed(array.to_pylist(), _moment, "a time in ISO 8601, in microseconds at most")
         if pa.types.is_interval(array.type):
             return [None if each is None else _interval(*each) for each in array.to_pylist()]
+        if pa.types.is_time(plain(array.type)):
+            _check_within_day(cast(array, pa.time64("us")))
         is_finer = getattr(plain(array.type), "unit", None) == "ns"
         return super().read(cast(array, _in_microseconds(plain(array.type))) if is_finer else array)
 
@@ -147,6 +149,13 @@ def _moment(text: str) -> datetime:
     if re.search(r"[.,]\d{6}0*[1-9]|[T ]\d\d(:?\d\d)?[.,]", text):
         raise ValueError("Python would cut the fraction short, or take it for one of a second")
     return datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
+def _check_within_day(times: Any) -> None:
+    # pyarrow would read 24:00 as 00:00.
+    latest = max(filter(None, times.view(pa.int64()).to_pylist()), default=0)
+    if timedelta(microseconds=latest).days:
+        raise MisfitError("a time cannot hold 24:00")
 
 
 def _in_microseconds(kind: Any) -> Any:

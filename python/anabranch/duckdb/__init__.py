@@ -56,7 +56,9 @@ def register(
     parameter. A result whose type depends on them needs them. The other keywords are those of `Options`.
     """
     if not isinstance(connection, duckdb.DuckDBPyConnection):
-        raise TypeError(f"expected a connection from duckdb.connect(), not a {type(connection).__name__}")
+        raise TypeError(f"expected a connection from duckdb.connect(), not {type(connection)}")
+    if not isinstance(client, Client):
+        raise TypeError(f"expected a client, not {type(client)}; give a catalog's scan to `from_arrow`")
     if duckdb.__version__.startswith(("0.", "1.")):
         raise ValueError(f"`register` needs DuckDB 2.0 or later, and this is {duckdb.__version__}")
     if not isinstance(arguments, Mapping | None):
@@ -142,6 +144,8 @@ def _chosen(client: Client, only: str | Sequence[str] | None) -> list[list[Funct
         listed = [each for each in client.functions() if each.kind in _KINDS]
     else:
         names = [only] if isinstance(only, str) else dict.fromkeys(only)
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError("`only` has the names of functions, as text")
         listed = [each for name in names for each in client.functions(name)]
     by_name: dict[str, list[Function]] = {}
     for each in listed:

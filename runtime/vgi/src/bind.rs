@@ -5,12 +5,11 @@ use std::sync::Arc;
 use anabranch_core::catalog::MAIN;
 use anabranch_core::front_end::{Negotiation, attached, negotiate, renamed, resolve};
 use anabranch_core::{
-    At, Attach, Call, CopyFile, Error, ErrorKind, Function, Kind, Result, Runtime, Secret, SecretLookup,
-    Value,
+    Attach, Call, CopyFile, Error, ErrorKind, Function, Kind, Result, Runtime, Secret, SecretLookup, Value,
 };
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
-use crate::catalog::{self, attach_of, table_call};
+use crate::catalog::{self, attach_of, read_at, table_call};
 use crate::row_settings;
 use crate::wire::record::{encode_schema, texts};
 use crate::wire::{Record, Row, bad_request};
@@ -54,10 +53,8 @@ impl Bind {
                     .fold(call, Call::secret);
             }
         }
-        if let (Some(unit), Some(value)) =
-            (request.text("at_unit")?.filter(|unit| !unit.is_empty()), request.text("at_value")?)
-        {
-            call = call.at(At::new(unit, value));
+        if let Some(at) = read_at(request)? {
+            call = call.at(at);
         }
         if let Some(copy) = read_copy(request)? {
             call = call.copy(copy);

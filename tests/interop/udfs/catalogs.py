@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from datetime import time as datetime_time
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
@@ -248,3 +249,38 @@ def _shaped(file):
 async def views(options: Tenancy, principal: str):
     await asyncio.sleep(0)
     yield Schema(principal or "nobody", views=[View("loud", "SELECT upper(text) FROM plan")])
+
+
+WORDS = ["zebra", "mango from the south of India", "apple", "mangé"]
+BOUNDED = {
+    "text": pa.array(WORDS),
+    "again": pa.array(WORDS[::-1], pa.string_view()),
+    "bytes": pa.array([each.encode() for each in WORDS]),
+    "label": pa.array(WORDS).dictionary_encode(),
+    "coded": pa.array([10, 300, 20, 10], pa.dictionary(pa.int8(), pa.int64())),
+    "share": pa.array([1.5, 2.5, 1.5, 2.0]).dictionary_encode(),
+    "n": pa.array([3, -1, 2**40, 0]),
+}
+bounded = Catalog("bounded")
+
+
+@bounded.table("main", name="plain", returns=pa.table(BOUNDED).schema)
+def mixed() -> pa.Table:
+    return pa.table(BOUNDED)
+
+
+_known = [
+    Column(name, statistics=Statistics(min(it.to_pylist()), max(it.to_pylist())))
+    for name, it in BOUNDED.items()
+]
+bounded.add(Schema("main", tables=[Table("known", mixed, columns=_known, unchanging=True)]))
+
+
+class Shift(NamedTuple):
+    start: datetime_time
+
+
+@bounded.table("main")
+def shifts(*, where: Predicates) -> list[Shift]:
+    _, high = where.bounds("start")
+    return [Shift(each) for each in [datetime_time(9), datetime_time(23)] if high is None or each <= high]

@@ -1,15 +1,23 @@
 //! What a catalog must satisfy. One fault in a listing would keep an engine from loading all the rest.
 
 use std::collections::HashSet;
+use std::sync::LazyLock;
 
 use anabranch_filter::find_path;
+use regex::Regex;
 
-use super::{Catalog, Column, Schema, Table};
+use super::{Catalog, Column, Macro, Schema, Table};
+use crate::error::suggestion;
 use crate::registry::Registry;
 use crate::{Error, ErrorKind, Kind, Param, Result};
 
 /// What DuckDB's `ATTACH` keeps for itself.
 const RESERVED_OPTIONS: [&str; 2] = ["type", "location"];
+
+/// The name after `FROM` or `JOIN`, without its qualifiers, and then the parenthesis of a function.
+static SOURCE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?i)\b(?:from|join)\s+(?:(?:\w+|"[^"]+")\.)*(\w+|"[^"]+")\s*(\()?"#).expect("it is valid")
+});
 
 /// Says what is wrong.
 type Verdict = Result<(), String>;
@@ -21,6 +29,8 @@ impl Catalog {
             schema.check(registry).map_err(|fault| format!("schema {:?}: {fault}", schema.name))
         };
         let verdict = self.check_head().and_then(|()| self.schemas.iter_mut().try_for_each(check_schema));
+        let mut macros = self.schemas.iter().flat_map(|schema| &schema.macros);
+        let verdict = verdict.and_then(|()| macros.try_for_each(|it| self.check_sources(it)));
         verdict.map_err(|fault| refusal(format!("the catalog {:?}", self.name), fault)).map(|()| self)
     }
 
@@ -35,6 +45,23 @@ impl Catalog {
             {
                 return Err(format!(
                     "the option '{name}' needs a type, and a name in lower case that is not `type` or `location`"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// DuckDB looks up a macro's names where its caller is, and would read a table of theirs that has such a name.
+    fn check_sources(&self, definition: &Macro) -> Verdict {
+        let tables = SOURCE.captures_iter(&definition.sql).filter(|found| found.get(2).is_none());
+        for name in tables.filter_map(|found| Some(found.get(1)?.as_str().trim_matches('"'))) {
+            let is_param = definition.params.iter().any(|(param, _)| param.eq_ignore_ascii_case(name));
+            if !is_param && self.schemas.iter().any(|it| it.table(name).is_some() || it.view(name).is_some())
+            {
+                return Err(format!(
+                    "the macro {:?} reads {name:?}, which DuckDB would look for among its caller's own tables; \
+                     make it a view",
+                    definition.name
                 ));
             }
         }
@@ -87,7 +114,12 @@ impl Table {
         check_names("column", self.columns.iter().map(Column::name))?;
         let count = |is: fn(&Column) -> bool| self.columns.iter().filter(|column| is(column)).count();
         let mut keys = self.unique.iter().chain(&self.required_filters).map(Vec::len);
+        let expressions = self.columns.iter().flat_map(|it| it.default.iter().chain(&it.generated));
         let rules = [
+            (
+                expressions.chain(&self.checks).any(|sql| sql.trim().is_empty()),
+                "a default, a generated column or a check has no SQL",
+            ),
             (
                 count(|it| it.generated.is_none() && !it.is_row_id) == 0,
                 "it needs a column that is read, beside any row id",
@@ -122,11 +154,17 @@ impl Table {
         let read = self.scan_schema();
         for path in self.required_filters.iter().flatten() {
             match find_path(read.fields(), path).map(|places| &self.columns[places[0]]) {
-                None => return Err(format!("it requires a filter on `{path}`, which it does not read")),
+                None => {
+                    let hint = suggestion(path, read.fields().iter().map(|field| &**field.name()));
+                    return Err(format!("it requires a filter on `{path}`, which it does not read{hint}"));
+                }
                 Some(column) if column.statistics.is_some() => {
                     return Err(format!(
                         "`{path}` needs a filter, which an engine would drop for its statistics"
                     ));
+                }
+                Some(column) if column.is_row_id => {
+                    return Err(format!("`{path}` is a row id, on which DuckDB counts no filter"));
                 }
                 Some(_) => {}
             }

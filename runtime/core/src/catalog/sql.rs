@@ -45,7 +45,8 @@ impl View {
     }
 }
 
-/// An expression or a query with parameters, which DuckDB expands.
+/// An expression or a query with parameters, which DuckDB expands where it is called. So unlike a view, it cannot name
+/// the tables of its catalog.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[must_use]

@@ -25,6 +25,8 @@ async fn a_table_that_cannot_work_is_refused_by_name() {
         (table(&[a.clone().row_id()]), "needs a column that is read"),
         (table(&[a.clone().generated_as("1"), b.clone()]), "must come last"),
         (table(&[a.clone(), b.clone().generated_as("a").with_default("1")]), "a generated column cannot"),
+        (table(&[a.clone().with_default(" ")]), "has no SQL"),
+        (table(&[a.clone().row_id(), b.clone()]).with_required_filter(["a"]), "`a` is a row id"),
         (plain().with_primary_key(["c"]), "a key names `c`"),
         (table(&[a.clone().row_id(), b.clone()]).with_unique(["a"]), "a key names `a`"),
         (plain().with_foreign_key(ForeignKey::new("sales", "t", [("c", "a")])), "a key names `c`"),
@@ -62,6 +64,20 @@ async fn names_and_options_that_sql_cannot_use_are_refused() {
         (option("region", None), "needs a type"),
     ] {
         assert_fails(build(catalog), "invalid_catalog", fault);
+    }
+}
+
+#[tokio::test]
+async fn a_macro_cannot_name_a_table_of_its_catalog() {
+    let with = |sql| {
+        let schema = Schema::new(MAIN).with_view(View::new("a view", "SELECT 1"));
+        build(shop(Table::new("t", "lengths")).with_schema(schema.with_macro(Macro::table("m", ["a"], sql))))
+    };
+    for sql in ["SELECT * FROM t", "from\nSales.T x", "FROM range(a) JOIN \"a view\" ON true"] {
+        assert_fails(with(sql), "invalid_catalog", "its caller's own tables");
+    }
+    for sql in ["FROM t(a)", "FROM query_table(a) t", "SELECT extract(year FROM a) AS t", "FROM total"] {
+        assert!(with(sql).is_ok(), "{sql}");
     }
 }
 

@@ -3,14 +3,15 @@
 use std::ops::Bound::{Excluded, Included};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Int64Array, UInt64Array};
-use arrow::compute::{concat, filter, partition, sort, take};
-use arrow::datatypes::{DataType, Fields};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt64Array};
+use arrow::compute::{cast, concat, filter, partition, sort, take};
+use arrow::datatypes::DataType::{FixedSizeList, LargeList, List, Struct};
+use arrow::datatypes::Fields;
 
 use super::narrow::Column;
 use super::{ColumnRange, exactly};
 use crate::Comparison::{DistinctFrom, Eq, Ne};
-use crate::{Expression, Function, Predicates};
+use crate::{Expression, Function, Predicates, Values};
 
 /// A range of up to this many integers counts as a list of them, because DuckDB sends `IN (1, 2, 3)` as a range.
 const LONGEST_RANGE: i64 = 1024;
@@ -70,9 +71,7 @@ pub fn find_path(fields: &Fields, path: &str) -> Option<Vec<usize>> {
     fields.iter().enumerate().find_map(|(place, field)| {
         match (path.strip_prefix(field.name())?, field.data_type()) {
             ("", _) => Some(vec![place]),
-            (rest, DataType::Struct(inner)) => {
-                Some([vec![place], find_path(inner, rest.strip_prefix('.')?)?].concat())
-            }
+            (rest, Struct(inner)) => Some([vec![place], find_path(inner, rest.strip_prefix('.')?)?].concat()),
             _ => None,
         }
     })
@@ -96,8 +95,17 @@ fn restricts(expression: &Expression, paths: &[Vec<usize>]) -> bool {
         Expression::Call { function: Function::StartsWith, arguments } => {
             matches!(&arguments[..], [input, Expression::Literal(_)] if is_among(input))
         }
-        boolean => is_among(boolean),
+        other => is_among(searched(other).map_or(other, |(input, _)| input)),
     }
+}
+
+/// What is sought in a constant list, and its items. DuckDB sends `IN ?` and `IN [1, 2]` as such a search.
+fn searched(expression: &Expression) -> Option<(&Expression, Values)> {
+    let Expression::Call { function: Function::ListContains, arguments } = expression else { return None };
+    let [Expression::Literal(list), input] = &arguments[..] else { return None };
+    let (List(item) | LargeList(item) | FixedSizeList(item, _)) = list.array.data_type() else { return None };
+    let array = cast(&list.array, &LargeList(item.clone())).ok()?.as_list::<i64>().value(0);
+    Some((input, Values { field: item.clone(), array }))
 }
 
 fn path_of(expression: &Expression) -> Option<Vec<usize>> {
@@ -130,7 +138,7 @@ impl Column<'_> {
                 }
                 _ => None,
             },
-            _ => None,
+            other => self.values(&searched(other).filter(|(input, _)| self.is(input))?.1),
         }
     }
 }

@@ -5,7 +5,8 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use anabranch_filter::{ColumnRange, Expr, Filter, FromValue, History, Literal, col};
-use arrow::array::{ArrayRef, Date32Array, RecordBatch};
+use arrow::array::{ArrayRef, Date32Array, ListArray, RecordBatch};
+use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Schema};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -86,6 +87,12 @@ fn conditions<T: Literal + Copy + std::fmt::Debug + 'static>(values: &[T]) -> Bo
             |(op, column, value, swap)| if swap { op(value.into(), column) } else { op(column, value.into()) }
         ),
         2 => (column(), subsequence(with_null(values), 0..4)).prop_map(|(column, set)| column.is_in(set)),
+        1 => (column(), subsequence(with_null(values), 0..4)).prop_map(|(column, items)| {
+            let items = T::array(items).unwrap();
+            let item = Field::new_list_field(items.data_type().clone(), true).into();
+            let list = ListArray::new(item, OffsetBuffer::from_lengths([items.len()]), items, None);
+            Expr::from(Arc::new(list) as ArrayRef).list_contains(column)
+        }),
         1 => column().prop_map(Expr::is_null),
         1 => column().prop_map(Expr::is_not_null),
     ]

@@ -1,7 +1,7 @@
 //! What `functions` says of catalogs: their list, what one holds, and one table or view.
 
 use anabranch_core::catalog::{Catalog, Column, Macro, Schema, Table, View};
-use anabranch_core::front_end::attached;
+use anabranch_core::front_end::{Attached, attached};
 use anabranch_core::{Attach, Runtime};
 use anyhow::Context;
 
@@ -35,10 +35,11 @@ impl<'a> Named<'a> {
     pub(super) async fn explain(&self, runtime: &Runtime, options: &[Assignment]) -> anyhow::Result<String> {
         let attach = Attach::new(&self.catalog.name);
         let attach = options.iter().fold(attach, |attach, it| attach.option(&it.name, &*it.text));
-        let Some(within) = self.within else {
-            return Ok(explain_catalog(&runtime.attach(&attach, "").await?));
-        };
         let attached = attached(runtime, &attach, "")?.fresh().await?;
+        let Some(within) = self.within else {
+            let listing = attached.listing().await;
+            return Ok(explain_catalog(&listing, left_out(&attached, &listing).await));
+        };
         let (schema, name) = within.split_once('.').context("name a table as CATALOG.SCHEMA.TABLE")?;
         let (schema, heading) =
             (attached.schema(schema)?, printable(&format!("{}.{within}", self.catalog.name)) + "\n");
@@ -53,7 +54,18 @@ impl<'a> Named<'a> {
     }
 }
 
-fn explain_catalog(catalog: &Catalog) -> String {
+/// Why each table that the listing lacks is not there.
+async fn left_out(attached: &Attached, listing: &Catalog) -> String {
+    let mut reasons = Vec::new();
+    for (schema, listed) in attached.catalog().schemas.iter().zip(&listing.schemas) {
+        for table in schema.tables.iter().filter(|table| listed.table(&table.name).is_none()) {
+            reasons.extend(attached.table(schema, &table.name, None).await.err());
+        }
+    }
+    columns("  ", reasons.iter().map(|error| [first_line(error.message())]).collect())
+}
+
+fn explain_catalog(catalog: &Catalog, left_out: String) -> String {
     let in_schemas = |rows: fn(&Schema) -> Vec<[String; 2]>| {
         let qualified = |schema: &Schema| {
             Vec::from_iter(
@@ -72,6 +84,7 @@ fn explain_catalog(catalog: &Catalog) -> String {
             "Tables",
             in_schemas(|it| it.tables.iter().map(|it| [it.name.clone(), it.comment.clone()]).collect()),
         ),
+        ("Left out", left_out),
         ("Views", in_schemas(|it| it.views.iter().map(|it| [it.name.clone(), it.comment.clone()]).collect())),
         ("Macros", in_schemas(|it| it.macros.iter().map(|it| [signature(it), it.comment.clone()]).collect())),
         (

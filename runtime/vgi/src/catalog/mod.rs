@@ -19,6 +19,7 @@ use arrow::datatypes::DataType;
 pub(crate) use self::attach::attach_of;
 pub(crate) use self::scan::table_call;
 pub(crate) use self::statistics::statistics;
+pub(crate) use self::table::read_at;
 use crate::row_settings;
 use crate::wire::record::{encode_schema, map, records, text_map, texts};
 use crate::wire::{Record, Request, Row, Version};

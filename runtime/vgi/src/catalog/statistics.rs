@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anabranch_core::{Result, Statistics, Value};
+use anabranch_values::values_of;
 use arrow::array::{
     ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, UInt64Array, UnionArray, new_null_array,
 };
@@ -15,12 +16,17 @@ use crate::wire::record::encode_batch;
 const MOST_COLUMNS: usize = 2048;
 const MOST_TYPES: usize = i8::MAX as usize;
 
+/// DuckDB adds to a text's length in 32 bits to size its sort keys, so the largest would wrap around and cut them short.
+const LONGEST_TEXT: u32 = u32::MAX / 2;
+
 /// `None` if there are none.
 pub(crate) fn statistics<'a>(
     all: impl IntoIterator<Item = (&'a Field, &'a Statistics)>,
 ) -> Result<Option<Vec<u8>>> {
     let (mut types, mut rows) = (Vec::<Field>::new(), Vec::new());
-    for (field, statistics) in all.into_iter().take(MOST_COLUMNS) {
+    // DuckDB would read the bounds of a dictionary as its keys.
+    let is_plain = |(field, _): &(&Field, _)| values_of(field.data_type()) == field.data_type();
+    for (field, statistics) in all.into_iter().filter(is_plain).take(MOST_COLUMNS) {
         let is_alike = |it: &Field| {
             it.data_type() == field.data_type() && it.extension_type_name() == field.extension_type_name()
         };
@@ -53,7 +59,8 @@ pub(crate) fn statistics<'a>(
     // Told nothing of a text's length, DuckDB would take that of its bounds.
     let of_text = || rows.iter().map(|(field, it, _)| is_text(field.data_type()).then_some(it.ascii_length));
     let distinct = each().map(|it| it.distinct.and_then(|count| i64::try_from(count).ok()));
-    let lengths = of_text().map(|text| text.map(|length| u64::from(length.unwrap_or(u32::MAX))));
+    let most = |length: Option<u32>| u64::from(length.unwrap_or(LONGEST_TEXT).min(LONGEST_TEXT));
+    let lengths = of_text().map(|text| text.map(most));
     let columns: [(_, ArrayRef); _] = [
         ("column_name", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| row.0.name())))),
         ("min", bounds(|it| &it.min)?),
@@ -73,6 +80,5 @@ pub(crate) fn statistics<'a>(
 
 /// DuckDB keeps bytes as it keeps text.
 fn is_text(data_type: &DataType) -> bool {
-    let plain = anabranch_values::values_of(data_type);
-    plain.is_string() || plain.is_binary()
+    data_type.is_string() || data_type.is_binary()
 }

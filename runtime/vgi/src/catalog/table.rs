@@ -40,8 +40,7 @@ impl Listing<'_> {
     }
 
     async fn named_table(&self, schema: &Schema) -> Result<Option<Table>> {
-        let unit = self.params.text("at_unit")?.filter(|unit| !unit.is_empty());
-        let at = unit.zip(self.params.text("at_value")?).map(|(unit, value)| At::new(unit, value));
+        let at = read_at(self.params)?;
         self.attached.table(schema, &self.params.required(Record::text, "name")?, at).await
     }
 
@@ -114,4 +113,10 @@ fn foreign_key(key: &ForeignKey) -> Result<Row> {
 
 fn statistics_of(table: &Table) -> Result<Option<Vec<u8>>> {
     statistics(table.columns.iter().filter_map(|column| Some((&*column.field, column.statistics.as_ref()?))))
+}
+
+/// DuckDB sends an empty value as NULL, which must not pass for the present.
+pub(crate) fn read_at(request: &Record) -> Result<Option<At>> {
+    let value = request.text("at_value")?.unwrap_or_default();
+    Ok(request.text("at_unit")?.filter(|unit| !unit.is_empty()).map(|unit| At::new(unit, value)))
 }
