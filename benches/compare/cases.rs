@@ -5,30 +5,29 @@ use anyhow::Result;
 use crate::flight::Start;
 use crate::load::{Load, Types};
 use crate::measure::Measure::{
-    self, Bandwidth, MemoryPerSubstream, P50, P99, PeakMemory, Rate, Time, TimePerBatch,
+    self, Bandwidth, MemoryPerSubstream, P50, P99, PeakMemory, Rate, ServerCpu, Time, TimePerBatch,
 };
 use crate::measure::{Case, Side, Work};
 use crate::server::Server;
-use crate::{embedded, flight, http, in_filter, jobs, tcp};
+use crate::{embedded, flight, http, in_filter, jobs, pair, tcp};
 
 const SUBSTREAMS: [usize; 4] = [1, 8, 64, 1024];
+const STOCK: &str = "stock arrow-flight";
+const TUNED: &str = "tuned arrow-flight";
 
 pub fn all() -> Vec<Case> {
-    let (stock, raw) = (echo_on("stock arrow-flight", Server::stock), Side::new("raw TCP", tcp::echo));
-    let mut cases = Vec::from(pipelined_integers(&stock));
-    cases.extend(pipelined_integers(&raw));
+    let stock = echo_on(STOCK, Server::stock);
+    let (both, raw) = ([stock.clone(), echo_on(TUNED, Server::tuned)], Side::new("raw TCP", tcp::echo));
+    let mut cases = Vec::from(pipelined_integers(&[&both[..], &[raw]].concat()));
     for (name, types) in [("text", Types::Text), ("nested types", Types::Nested)] {
-        cases.push(pipelined(name, Load { types, in_flight: 16, ..Load::new(1, 1024) }, &stock));
+        cases.push(pipelined(name, Load { types, in_flight: 16, ..Load::new(1, 1024) }, &both));
     }
     cases.extend(
         [(1, 4096), (2048, 2048), (65_536, 128)].map(|(rows, batches)| latency(rows, batches, &stock)),
     );
-    cases.extend(SUBSTREAMS.map(|substreams| fan_out(substreams, &stock)));
-    cases.extend(pipelined_integers(&stock).into_iter().chain([fan_out(64, &stock)]).map(on_one_thread));
-    // Memory is read from /proc.
-    if cfg!(target_os = "linux") {
-        cases.extend(memory());
-    }
+    cases.extend(SUBSTREAMS[1..].iter().map(|&substreams| fan_out(substreams, &both)));
+    cases.extend([with_work(), own_clients(), on_one_thread()]);
+    cases.extend(memory());
     cases.extend(durability());
     cases.extend(in_process());
     cases.extend(growth());
@@ -39,12 +38,11 @@ pub fn all() -> Vec<Case> {
 
 /// The cases for the Flight echo server that `command` starts.
 pub fn against_peer(command: Vec<String>) -> Vec<Case> {
-    let peer = echo_on("pyarrow's server", move || Server::peer(&command));
-    pipelined_integers(&peer).into()
+    pipelined_integers(&[echo_on("pyarrow's server", move || Server::peer(&command))]).into()
 }
 
-fn case(name: impl ToString, load: Load, measures: &'static [Measure], ours: Side, baseline: Side) -> Case {
-    Case { name: name.to_string(), load, measures, ours, baseline }
+fn case(name: impl ToString, load: Load, measures: &[Measure], ours: Side, baseline: Side) -> Case {
+    Case { name: name.to_string(), load, measures: measures.into(), ours, baselines: vec![baseline] }
 }
 
 fn ours(prepare: impl Fn(Load) -> Result<Work> + 'static) -> Side {
@@ -55,44 +53,50 @@ fn echo_on(name: &'static str, start: impl Fn() -> Result<Server> + 'static) -> 
     Side::new(name, move |load| flight::echo(start()?, load))
 }
 
-fn echo(name: String, load: Load, measures: &'static [Measure], baseline: &Side) -> Case {
-    case(
-        format!("Flight echo, {name}"),
-        load,
-        measures,
-        echo_on("Anabranch", Server::in_memory),
-        baseline.clone(),
-    )
+fn echo(name: &str, load: Load, measures: &[Measure], baselines: &[Side]) -> Case {
+    let (measures, ours) = ([measures, &[ServerCpu]].concat(), echo_on("Anabranch", Server::in_memory));
+    Case { name: format!("Flight echo, {name}"), load, measures, ours, baselines: baselines.into() }
 }
 
-fn pipelined_integers(baseline: &Side) -> [Case; 2] {
+fn pipelined_integers(baselines: &[Side]) -> [Case; 2] {
     [(2048, 16), (65_536, 4)].map(|(rows, in_flight)| {
-        pipelined(&count(rows, "row"), Load { rows, in_flight, ..Load::new(1, (1 << 23) / rows) }, baseline)
+        pipelined(&count(rows, "row"), Load { rows, in_flight, ..Load::new(1, (1 << 23) / rows) }, baselines)
     })
 }
 
-fn pipelined(data: &str, load: Load, baseline: &Side) -> Case {
-    echo(format!("pipelined, {data}"), load, &[Bandwidth], baseline)
+fn pipelined(data: &str, load: Load, baselines: &[Side]) -> Case {
+    echo(&format!("pipelined, {data}"), load, &[Bandwidth], baselines)
 }
 
 fn latency(rows: usize, batches: usize, baseline: &Side) -> Case {
-    echo(
-        format!("lock-step, {}", count(rows, "row")),
-        Load { rows, ..Load::new(1, batches) },
-        &[P50, P99],
-        baseline,
-    )
+    let (name, load) = (format!("lock-step, {}", count(rows, "row")), Load { rows, ..Load::new(1, batches) });
+    echo(&name, load, &[P50, P99], std::slice::from_ref(baseline))
 }
 
-fn fan_out(substreams: usize, baseline: &Side) -> Case {
-    let measures: &[_] = if substreams == 1 { &[Rate] } else { &[Rate, P99] };
-    echo(count(substreams, "substream"), Load::shared(substreams, 4096), measures, baseline)
+fn fan_out(substreams: usize, baselines: &[Side]) -> Case {
+    echo(&count(substreams, "substream"), Load::shared(substreams, 4096), &[Rate, P99], baselines)
 }
 
-fn on_one_thread(case: Case) -> Case {
-    let name = case.name.replace("Flight echo", "One-thread echo");
-    let baseline = echo_on(case.baseline.name, Server::stock_on_one_thread);
-    Case { name, ours: echo_on("Anabranch", Server::on_one_thread), baseline, ..case }
+fn with_work() -> Case {
+    let on = |name, start: Start| Side::new(name, move |load| flight::stirred(start()?, load));
+    Case {
+        name: "Flight work, 64 substreams, 4 connections".into(),
+        load: Load { connections: 4, ..Load::shared(64, 1024) },
+        measures: vec![Rate, ServerCpu],
+        ours: on("Anabranch", Server::in_memory),
+        baselines: vec![on(STOCK, Server::stock), on(TUNED, Server::tuned)],
+    }
+}
+
+fn own_clients() -> Case {
+    let (load, stock) = (Load::shared(64, 2048), Side::new(STOCK, pair::stock));
+    case("Flight echo, own clients, 64 substreams", load, &[Rate, ServerCpu], ours(pair::ours), stock)
+}
+
+fn on_one_thread() -> Case {
+    let (ours, stock) =
+        (echo_on("Anabranch", Server::on_one_thread), echo_on(STOCK, Server::stock_on_one_thread));
+    case("One-thread echo, 64 substreams", Load::shared(64, 4096), &[Rate, ServerCpu], ours, stock)
 }
 
 fn memory() -> [Case; 2] {
@@ -104,7 +108,7 @@ fn memory() -> [Case; 2] {
             Load::new(1024, 1),
             &[MemoryPerSubstream],
             idle("Anabranch", Server::in_memory),
-            idle("stock arrow-flight", Server::stock),
+            idle(STOCK, Server::stock),
         ),
         ten_times(
             "rows, over Flight",
@@ -193,7 +197,7 @@ fn longer(load: Load) -> Load {
 fn ten_times(
     what: &str,
     load: Load,
-    measures: &'static [Measure],
+    measures: &[Measure],
     grow: fn(Load) -> Load,
     prepare: fn(Load) -> Result<Work>,
 ) -> Case {

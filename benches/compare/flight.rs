@@ -1,6 +1,7 @@
-//! Loads on a Flight server. Every server gets the same client: arrow-flight's, on one thread and one
-//! connection, with large windows and frames.
+//! Loads on a Flight server. Every server gets the same client: arrow-flight's, on one thread,
+//! with large windows and frames.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -9,7 +10,8 @@ use arrow_flight::decode::FlightRecordBatchStream;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::utils::batches_to_flight_data;
 use arrow_flight::{Action, FlightData, FlightDescriptor, Ticket};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::try_join_all;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -20,6 +22,7 @@ use tonic::{Response, Streaming};
 use crate::load::Load;
 use crate::measure::{Observed, Work};
 use crate::server::Server;
+use crate::stir::stir;
 
 /// A round that takes this long has hung.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -29,6 +32,14 @@ pub type Start = fn() -> anyhow::Result<Server>;
 /// Each substream is one call of `echo`, whose every value is compared with what was sent.
 pub fn echo(server: Server, load: Load) -> anyhow::Result<Work> {
     against(server, load, async |client, _| client.echo_on_each_substream().await)
+}
+
+/// The same with `stir`, whose every value is compared with this process's own.
+pub fn stirred(server: Server, load: Load) -> anyhow::Result<Work> {
+    let answer = stir(&load.batch()?)?;
+    against(server, load, async move |client, _| {
+        Client { function: "stir", answer: answer.clone(), ..client.clone() }.echo_on_each_substream().await
+    })
 }
 
 /// Whole fan-outs of `partial_sum`: open, a commit for each substream, finalize and release.
@@ -62,23 +73,34 @@ fn against(
     load: Load,
     round: impl AsyncFn(&mut Client, &Server) -> anyhow::Result<Observed> + 'static,
 ) -> anyhow::Result<Work> {
-    let thread = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let mut client = thread.block_on(Client::connect(&server, load))?;
-    Ok(Box::new(move || {
-        let round = async { tokio::time::timeout(PATIENCE, round(&mut client, &server)).await };
-        thread.block_on(round).with_context(|| format!("{} does not answer", server.address()))?
-    }))
+    on_one_thread(server, async |server| Client::connect(server, load).await, round)
 }
 
-fn echo_path() -> FlightDescriptor {
-    FlightDescriptor::new_path(vec!["echo".into()])
+/// Connects once, and has that client make each round.
+pub fn on_one_thread<C: 'static>(
+    server: Server,
+    connect: impl AsyncFnOnce(&Server) -> anyhow::Result<C>,
+    round: impl AsyncFn(&mut C, &Server) -> anyhow::Result<Observed> + 'static,
+) -> anyhow::Result<Work> {
+    let thread = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut client = thread.block_on(connect(&server))?;
+    Ok(Box::new(move || {
+        let round = async { tokio::time::timeout(PATIENCE, round(&mut client, &server)).await };
+        server.timing(|| {
+            thread.block_on(round).with_context(|| format!("{} does not answer", server.address()))?
+        })
+    }))
 }
 
 #[derive(Clone)]
 struct Client {
+    /// The one of the `connections` that it uses.
     flight: FlightServiceClient<Channel>,
+    connections: Arc<[FlightServiceClient<Channel>]>,
     load: Load,
-    batch: RecordBatch,
+    function: &'static str,
+    /// What that makes of the batch.
+    answer: RecordBatch,
     schema_message: FlightData,
     /// Encoded once, to leave more of the machine to the server.
     batch_message: FlightData,
@@ -90,11 +112,16 @@ impl Client {
             .initial_stream_window_size(16 << 20)
             .initial_connection_window_size(1 << 30)
             .max_frame_size(4 << 20);
-        let flight = FlightServiceClient::new(endpoint.connect().await?);
-        let batch = load.batch()?;
-        let messages = batches_to_flight_data(&batch.schema(), [&batch])?;
+        let channels = try_join_all((0..load.connections).map(|_| endpoint.connect())).await?;
+        let connections: Arc<[_]> = channels.into_iter().map(FlightServiceClient::new).collect();
+        let (flight, answer) = (connections[0].clone(), load.batch()?);
+        let messages = batches_to_flight_data(&answer.schema(), [&answer])?;
         let [schema_message, batch_message] = messages.try_into().ok().context("expected two messages")?;
-        Ok(Self { flight, load, batch, schema_message, batch_message })
+        Ok(Self { flight, connections, load, function: "echo", answer, schema_message, batch_message })
+    }
+
+    fn path(&self) -> FlightDescriptor {
+        FlightDescriptor::new_path(vec![self.function.into()])
     }
 
     async fn each_substream<T, F>(&self, run: impl Fn(Self, usize) -> F) -> anyhow::Result<Vec<T>>
@@ -102,7 +129,10 @@ impl Client {
         T: Send + 'static,
         F: Future<Output = anyhow::Result<T>> + Send + 'static,
     {
-        let tasks: JoinSet<_> = (0..self.load.substreams).map(|id| run(self.clone(), id)).collect();
+        let clients =
+            self.connections.iter().cycle().map(|flight| Self { flight: flight.clone(), ..self.clone() });
+        let tasks: JoinSet<_> =
+            (0..self.load.substreams).zip(clients).map(|(id, client)| run(client, id)).collect();
         tasks.join_all().await.into_iter().collect()
     }
 
@@ -113,12 +143,12 @@ impl Client {
 
     /// Gives the round trip of each batch.
     async fn echo(mut self) -> anyhow::Result<Vec<Duration>> {
-        let (requests, mut replies) = self.exchange(echo_path()).await?;
+        let (requests, mut replies) = self.exchange(self.path()).await?;
         let Load { batches_each, in_flight, .. } = self.load;
         let (mut sent, mut round_trips) = (Vec::<Instant>::new(), Vec::new());
         for nth in 0..batches_each + in_flight {
             if nth >= in_flight {
-                self.expect_echo(&mut replies).await?;
+                expect(&self.answer, &mut replies).await?;
                 round_trips.push(sent[nth - in_flight].elapsed());
             }
             if nth < batches_each {
@@ -135,9 +165,9 @@ impl Client {
         self.clone().echo().await?;
         let (before, mut open) = (server.resident_bytes()?, Vec::new());
         for _ in 0..self.load.substreams {
-            let (requests, mut replies) = self.exchange(echo_path()).await?;
+            let (requests, mut replies) = self.exchange(self.path()).await?;
             requests.send(self.batch_message.clone()).await?;
-            self.expect_echo(&mut replies).await?;
+            expect(&self.answer, &mut replies).await?;
             open.push((requests, replies));
         }
         Ok(Observed { memory_bytes: server.resident_bytes()? - before, ..Observed::default() })
@@ -153,18 +183,6 @@ impl Client {
         let result = self.flight.do_get(Ticket::new(finalize.to_string())).await?;
         self.load.check_result(&decode(result).try_collect::<Vec<_>>().await?)?;
         self.act("release", json!({"execution_id": execution})).await.map(drop)
-    }
-
-    /// Reads one batch's worth of rows, which the stock encoder may have cut into several.
-    async fn expect_echo(&self, replies: &mut FlightRecordBatchStream) -> anyhow::Result<()> {
-        let mut offset = 0;
-        while offset < self.load.rows {
-            let piece = replies.try_next().await?.context("the echo ended early")?;
-            let rows = piece.num_rows().min(self.load.rows - offset);
-            ensure!(piece == self.batch.slice(offset, rows), "the echo differs from what was sent");
-            offset += rows;
-        }
-        Ok(())
     }
 
     async fn commit(mut self, substream: Value) -> anyhow::Result<()> {
@@ -201,4 +219,22 @@ impl Client {
 
 fn decode(response: Response<Streaming<FlightData>>) -> FlightRecordBatchStream {
     FlightRecordBatchStream::new_from_flight_data(response.into_inner().err_into())
+}
+
+/// Reads one batch's worth of rows, which the stock encoder may have cut into several.
+pub async fn expect<E>(
+    answer: &RecordBatch,
+    replies: &mut (impl Stream<Item = Result<RecordBatch, E>> + Unpin),
+) -> anyhow::Result<()>
+where
+    anyhow::Error: From<E>,
+{
+    let mut offset = 0;
+    while offset < answer.num_rows() {
+        let piece = replies.try_next().await?.context("the answer ended early")?;
+        let rows = piece.num_rows().min(answer.num_rows() - offset);
+        ensure!(piece == answer.slice(offset, rows), "the answer is not the right one");
+        offset += rows;
+    }
+    Ok(())
 }

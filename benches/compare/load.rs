@@ -27,12 +27,14 @@ pub struct Load {
     pub types: Types,
     /// How many batches a Flight substream sends ahead of their answers. 1 is lock-step.
     pub in_flight: usize,
+    /// How many a Flight client shares its substreams among.
+    pub connections: usize,
 }
 
 impl Load {
     /// Batches of the size that DuckDB sends, in lock-step.
     pub fn new(substreams: usize, batches_each: usize) -> Self {
-        Self { substreams, batches_each, rows: 2048, types: Types::Integers, in_flight: 1 }
+        Self { substreams, batches_each, rows: 2048, types: Types::Integers, in_flight: 1, connections: 1 }
     }
 
     /// Shares out about this many batches.

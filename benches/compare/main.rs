@@ -12,8 +12,11 @@ mod in_filter;
 mod jobs;
 mod load;
 mod measure;
+mod pair;
 mod report;
 mod server;
+#[path = "../servers/stir.rs"]
+mod stir;
 mod tcp;
 
 use anyhow::{Context, ensure};
@@ -47,7 +50,8 @@ fn main() -> anyhow::Result<()> {
     let rounds = if quick { 1 } else { options.rounds };
     let filter = options.filter.unwrap_or_default();
     let mut cases = options.peer.map_or_else(cases::all, cases::against_peer);
-    cases.retain(|case| case.name.contains(&filter));
+    cases.iter_mut().for_each(|case| case.measures.retain(|measure| measure.is_known_here()));
+    cases.retain(|case| case.name.contains(&filter) && !case.measures.is_empty());
     ensure!(quick || !cases.is_empty(), "no case has {filter:?} in its name");
 
     println!("{}", report::header(rounds, quick));

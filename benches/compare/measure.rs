@@ -1,4 +1,4 @@
-//! Measures the two sides of a case alternately, so that a busy machine slows both alike.
+//! Measures the sides of a case in turn, so that a busy machine slows all alike.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -16,15 +16,16 @@ pub struct Observed {
     /// From sending each batch to having its answer.
     pub round_trips: Vec<Duration>,
     pub memory_bytes: f64,
+    pub server_cpu: Duration,
 }
 
 pub struct Case {
     pub name: String,
     pub load: Load,
-    /// Each is a row of the table.
-    pub measures: &'static [Measure],
+    /// Each is a row of the table, for each baseline.
+    pub measures: Vec<Measure>,
     pub ours: Side,
-    pub baseline: Side,
+    pub baselines: Vec<Side>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,6 +37,7 @@ pub enum Measure {
     Time,
     P50,
     P99,
+    ServerCpu,
     MemoryPerSubstream,
     PeakMemory,
 }
@@ -49,6 +51,7 @@ impl Measure {
             Self::Time => "ms",
             Self::P50 => "p50 latency, µs",
             Self::P99 => "p99 latency, µs",
+            Self::ServerCpu => "server CPU, µs a batch",
             Self::MemoryPerSubstream => "KiB a substream",
             Self::PeakMemory => "peak MiB",
         }
@@ -56,6 +59,12 @@ impl Measure {
 
     pub fn more_is_better(self) -> bool {
         matches!(self, Self::Bandwidth | Self::Rate)
+    }
+
+    /// Only Linux tells these of another process.
+    pub fn is_known_here(self) -> bool {
+        cfg!(target_os = "linux")
+            || !matches!(self, Self::ServerCpu | Self::MemoryPerSubstream | Self::PeakMemory)
     }
 
     fn of(self, load: Load, seconds: f64, observed: &Observed) -> Result<f64> {
@@ -71,6 +80,7 @@ impl Measure {
             Self::Time => seconds * 1e3,
             Self::P50 => latency(0.5),
             Self::P99 => latency(0.99),
+            Self::ServerCpu => observed.server_cpu.as_secs_f64() * 1e6 / batches,
             Self::MemoryPerSubstream => observed.memory_bytes / load.substreams as f64 / 1024.0,
             Self::PeakMemory => observed.memory_bytes / f64::from(1 << 20),
         })
@@ -106,28 +116,34 @@ impl Side {
 pub struct Comparison {
     pub measure: Measure,
     pub ours: Spread,
+    pub baseline_name: &'static str,
     pub baseline: Spread,
     pub ratio: Spread,
 }
 
 pub fn compare(case: &Case, rounds: u32) -> Result<Vec<Comparison>> {
-    let (mut ours, mut baseline) = (case.ours.start(case)?, case.baseline.start(case)?);
-    let mut pairs = Vec::new();
-    for round in 0..rounds {
-        pairs.push(if round % 2 == 0 {
-            (ours()?, baseline()?)
-        } else {
-            let first = baseline()?;
-            (ours()?, first)
-        });
+    let sides = [&case.ours].into_iter().chain(&case.baselines);
+    let mut sides = sides.map(|side| Ok((side.start(case)?, Vec::new()))).collect::<Result<Vec<_>>>()?;
+    let count = sides.len();
+    for round in 0..rounds as usize {
+        // Each side goes first in its turn.
+        for place in round..round + count {
+            let (run, figures) = &mut sides[place % count];
+            figures.push(run()?);
+        }
     }
-    let comparison = |(at, &measure): (usize, _)| Comparison {
-        measure,
-        ours: Spread::of(pairs.iter().map(|(ours, _)| ours[at])),
-        baseline: Spread::of(pairs.iter().map(|(_, baseline)| baseline[at])),
-        ratio: Spread::of(pairs.iter().map(|(ours, baseline)| ours[at] / baseline[at])),
-    };
-    Ok(case.measures.iter().enumerate().map(comparison).collect())
+    let mut comparisons = Vec::new();
+    for (at, &measure) in case.measures.iter().enumerate() {
+        let figures = |side: usize| sides[side].1.iter().map(|round| round[at]);
+        comparisons.extend((1..).zip(&case.baselines).map(|(side, baseline)| Comparison {
+            measure,
+            ours: Spread::of(figures(0)),
+            baseline_name: baseline.name,
+            baseline: Spread::of(figures(side)),
+            ratio: Spread::of(figures(0).zip(figures(side)).map(|(ours, theirs)| ours / theirs)),
+        }));
+    }
+    Ok(comparisons)
 }
 
 /// The median, and the quartiles around it.

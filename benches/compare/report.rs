@@ -3,7 +3,7 @@
 use crate::measure::{Case, Comparison, Spread};
 
 const COLUMNS: [(&str, usize); 6] =
-    [("Case", 42), ("Unit", 17), ("Ours", 22), ("Baseline", 18), ("Its figure", 22), ("Ours / baseline", 17)];
+    [("Case", 42), ("Unit", 24), ("Ours", 22), ("Baseline", 18), ("Its figure", 22), ("Ours / baseline", 17)];
 
 pub fn header(rounds: u32, quick: bool) -> String {
     let caption = if quick {
@@ -20,12 +20,12 @@ pub fn header(rounds: u32, quick: bool) -> String {
     format!("{caption}\n\n{titles}\n{rule}")
 }
 
-pub fn row(case: &Case, Comparison { measure, ours, baseline, ratio }: &Comparison) -> String {
+pub fn row(case: &Case, Comparison { measure, ours, baseline_name, baseline, ratio }: &Comparison) -> String {
     line([
         case.name.clone(),
         format!("{} {}", if measure.more_is_better() { '↑' } else { '↓' }, measure.unit()),
         figure(ours),
-        case.baseline.name.to_owned(),
+        (*baseline_name).to_owned(),
         figure(baseline),
         figure(ratio),
     ])

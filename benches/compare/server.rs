@@ -2,9 +2,12 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use tempfile::TempDir;
+
+use crate::measure::Observed;
 
 /// A server that is killed when this is dropped.
 pub struct Server {
@@ -16,6 +19,10 @@ pub struct Server {
 impl Server {
     pub fn stock() -> anyhow::Result<Self> {
         Self::start(&mut Command::new(env!("CARGO_BIN_EXE_stock-server")), None)
+    }
+
+    pub fn tuned() -> anyhow::Result<Self> {
+        Self::start(&mut Command::new(env!("CARGO_BIN_EXE_tuned-server")), None)
     }
 
     pub fn stock_on_one_thread() -> anyhow::Result<Self> {
@@ -47,6 +54,24 @@ impl Server {
 
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// Does `work`, and notes how long this server's threads ran meanwhile, in the kernel too.
+    pub fn timing(&self, work: impl FnOnce() -> anyhow::Result<Observed>) -> anyhow::Result<Observed> {
+        let (before, observed) = (self.cpu_time()?, work()?);
+        Ok(Observed { server_cpu: self.cpu_time()? - before, ..observed })
+    }
+
+    #[cfg(target_os = "linux")]
+    fn cpu_time(&self) -> anyhow::Result<Duration> {
+        let process = nix::unistd::Pid::from_raw(self.process.id().try_into()?);
+        Ok(nix::time::clock_getcpuclockid(process)?.now()?.into())
+    }
+
+    /// No measure that needs it is taken here.
+    #[cfg(not(target_os = "linux"))]
+    fn cpu_time(&self) -> anyhow::Result<Duration> {
+        Ok(Duration::ZERO)
     }
 
     pub fn resident_bytes(&self) -> anyhow::Result<f64> {

@@ -18,16 +18,18 @@ pub fn echo(load: Load) -> Result<Work> {
     socket.set_nodelay(true)?;
     let mut received = vec![0; sent.len()];
     Ok(Box::new(move || {
-        thread::scope(|scope| {
-            let writer = scope.spawn(|| (0..load.batches()).try_for_each(|_| (&socket).write_all(&sent)));
-            let mut all_equal = true;
-            for _ in 0..load.batches() {
-                (&socket).read_exact(&mut received)?;
-                all_equal &= received == sent;
-            }
-            writer.join().map_err(|_| anyhow!("the writer panicked"))??;
-            ensure!(all_equal, "the echo of {} differs from what was sent", server.address());
-            Ok(Observed::default())
+        server.timing(|| {
+            thread::scope(|scope| {
+                let writer = scope.spawn(|| (0..load.batches()).try_for_each(|_| (&socket).write_all(&sent)));
+                let mut all_equal = true;
+                for _ in 0..load.batches() {
+                    (&socket).read_exact(&mut received)?;
+                    all_equal &= received == sent;
+                }
+                writer.join().map_err(|_| anyhow!("the writer panicked"))??;
+                ensure!(all_equal, "the echo of {} differs from what was sent", server.address());
+                Ok(Observed::default())
+            })
         })
     }))
 }
