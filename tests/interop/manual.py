@@ -18,12 +18,13 @@ import tomllib
 from conftest import open_duckdb
 
 ROOT = Path(__file__).parents[2]
-PORTS = ["8815", "8817", "9090"]
+PORTS = ["8000", "8815", "8817", "9090"]
 
 # How the commands start that would build or install, and what runs them in place of this file.
 RUN_ELSEWHERE = {
     "cargo install --locked --path runtime/server": ".ci/release",
     "cargo test ": ".ci/run",
+    "cargo run --example ": ".ci/run",
     "cargo bench": "the benchmarks",
     "cargo run --release --bin commit-cost": "the benchmarks",
 }
@@ -33,6 +34,7 @@ RUN_ELSEWHERE = {
 class Block:
     line: int
     language: str
+    tag: str
     code: str
 
     @property
@@ -43,7 +45,7 @@ class Block:
 
 def blocks(page):
     text = (ROOT / page).read_text()
-    fences = re.finditer(r"^ *```(\w*).*\n((?:.*\n)*?) *```$", text, re.MULTILINE)
+    fences = re.finditer(r"^ *```(\w*) ?(.*)\n((?:.*\n)*?) *```$", text, re.MULTILINE)
     return [Block(text.count("\n", 0, fence.start()) + 1, *fence.groups()) for fence in fences]
 
 
@@ -54,32 +56,44 @@ def free_ports(count):
 
 
 class Reader:
-    """Types the blocks in, as a reader would: in order, and with `serve` left running."""
+    """Types the blocks in, as a reader would: in order, and with a server left running."""
 
     def __init__(self):
         self.ports = dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
         self.server = self.database = None
+        self.printed = ""
         self.variables = {"__name__": "__main__"}
         sys.path.append(os.getcwd())
         os.environ["ANABRANCH_FLIGHT"] = self.moved("127.0.0.1:8815")
         os.environ["ANABRANCH_IDLE_TIMEOUT"] = "1"  # So that no worker outlives the test.
+        os.environ["PYTHONUNBUFFERED"] = "1"  # So that http.server says at once that it serves.
 
     def moved(self, code):
         for match in re.finditer(r"://(?:\S+@)?([\w.-]+)|([\w-]+\.[\w.-]+):\d", code):
             host = match[1] or match[2]
             assert host in ["127.0.0.1", "localhost"], f"a block that names {host} needs a mark"
-        return re.sub(rf"(?<=:)({'|'.join(PORTS)})\b", lambda port: str(self.ports[port[0]]), code)
+        ports = rf"(:|http\.server )({'|'.join(PORTS)})\b"
+        return re.sub(ports, lambda port: f"{port[1]}{self.ports[port[2]]}", code)
 
     def sh(self, code):
         script = "\n".join(line for line in code.splitlines() if not line.startswith(tuple(RUN_ELSEWHERE)))
-        script, serves = re.subn(r"^anabranch serve\b", r"exec \g<0>", self.moved(script), flags=re.MULTILINE)
+        servers = r"^(anabranch serve|python3 -m http\.server)\b"
+        script, serves = re.subn(servers, r"exec \g<0>", self.moved(script), flags=re.MULTILINE)
         command = ["bash", "-euo", "pipefail", "-c", script]
         if not serves:
-            subprocess.run(command, check=True)
+            ran = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+            assert ran.returncode == 0, ran.stdout
+            self.printed = ran.stdout
             return
         self.stop()
         self.server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        assert "ready\n" in self.server.stdout, "the server did not start"
+        is_ready = (line == "ready\n" or line.startswith("Serving HTTP") for line in self.server.stdout)
+        assert any(is_ready), "the server did not start"
+
+    def output(self, code):
+        """The last command must have printed these lines, in this order."""
+        printed = iter(self.printed.splitlines())
+        assert all(line in printed for line in code.splitlines() if line != "..."), self.printed
 
     def python(self, code):
         if file := re.match(r"# (\w+\.py)\n", code):
@@ -116,9 +130,10 @@ def run(page, prelude):
     try:
         reader.sh(prelude)
         for block in blocks(page):
-            if not block.is_marked and block.language not in ["rust", "text"]:
+            kind = "output" if block.tag == "output" else block.language
+            if not block.is_marked and kind not in ["rust", "text"]:
                 print(f"{page}:{block.line}", flush=True)
-                getattr(reader, block.language)(block.code)
+                getattr(reader, kind)(block.code)
     finally:
         reader.stop()
 

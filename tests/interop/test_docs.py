@@ -77,3 +77,8 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\|.*?\]\((docs/[\w-]+\.md)\)", prose(ROOT / "README.md"), re.MULTILINE)
+    assert sorted(listed) == [page for page in PAGES if page.startswith("docs/")]

@@ -38,7 +38,7 @@ def test_the_enrichment_of_the_manual(anabranch, api, tmp_path):
     def user(n):
         return {"name": f"é{n}", "age": 2**53 + n, "address": {"zip": f"0{n}"}, "joined": f"2024-01-0{n}"}
 
-    command = next(block.code for block in blocks("docs/jobs.md") if "--url" in block.code)
+    command = next(block.code for block in blocks("docs/enrich.md") if "ids.csv" in block.code)
     command = command.split("anabranch ", 1)[1].replace("\\\n", "").replace("api.example.com:443", api.host)
     command = command.replace("https://api.example.com", api.url)
     (tmp_path / "ids.csv").write_text("id,plan\n1,free\n2,paid\n3,paid,extra\n4,free\n")
