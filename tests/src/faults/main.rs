@@ -1,5 +1,5 @@
 //! The fault harness: seeded fan-outs and jobs over Flight, against server processes that suffer every fault we can
-//! cause. `docs/guarantees.md` says what it checks.
+//! cause. `docs/testing.md` says what it checks.
 
 mod database;
 mod fan_out;
