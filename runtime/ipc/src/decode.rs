@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_values::children;
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::buffer::Buffer;
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::{self, Endianness, MetadataVersion, convert, reader};
 use flatbuffers::VerifierOptions;
 
 use crate::error::{Error, contain};
+use crate::text::{TextColumns, arrays_in};
 
 /// What one message held.
 #[derive(Debug)]
@@ -33,6 +33,7 @@ pub enum Decoded {
 pub struct Decoder {
     max_bytes: u64,
     schema: Option<SchemaRef>,
+    text: Option<TextColumns>,
     dictionaries: HashMap<i64, ArrayRef>,
     dictionary_bytes: HashMap<i64, u64>,
     total_bytes: u64,
@@ -45,6 +46,7 @@ impl Decoder {
         Self {
             max_bytes: max_bytes as u64,
             schema: None,
+            text: None,
             dictionaries: HashMap::new(),
             dictionary_bytes: HashMap::new(),
             total_bytes: 0,
@@ -144,6 +146,7 @@ impl Decoder {
         for field in schema.fields() {
             new_empty_array(field.data_type()).to_data().validate_full()?;
         }
+        self.text = TextColumns::of(&schema);
         Ok(Arc::clone(self.schema.insert(Arc::new(schema))))
     }
 
@@ -181,7 +184,11 @@ impl Decoder {
                 "the batch has {found} arrays, and its schema has {expected}"
             )));
         }
-        Ok(reader::read_record_batch(body, batch, Arc::clone(schema), &self.dictionaries, None, &version)?)
+        let read = |columns: Option<&[usize]>| {
+            reader::read_record_batch(body, batch, Arc::clone(schema), &self.dictionaries, columns, &version)
+        };
+        let quickly = |text: &TextColumns| text.read(batch, body, schema, |others| read(Some(others)).ok());
+        Ok(self.text.as_ref().and_then(quickly).map_or_else(|| read(None), Ok)?)
     }
 
     fn schema_for(&self, what: &str) -> Result<&SchemaRef, Error> {
@@ -227,12 +234,4 @@ fn within(what: &'static str, size: u64, limit: u64) -> Result<(), Error> {
 
 fn arrays_in_batch(schema: &Schema) -> usize {
     schema.fields().iter().map(|field| arrays_in(field.data_type())).sum()
-}
-
-/// The array and its descendants. A dictionary's values travel in another message.
-fn arrays_in(data_type: &DataType) -> usize {
-    match data_type {
-        DataType::Dictionary(..) => 1,
-        _ => 1 + children(data_type).iter().map(|child| arrays_in(child.data_type())).sum::<usize>(),
-    }
 }

@@ -26,6 +26,7 @@ mod encode;
 mod error;
 mod message;
 mod stream;
+mod text;
 
 pub use decode::{Decoded, Decoder};
 pub use encode::Encoder;

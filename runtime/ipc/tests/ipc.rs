@@ -8,7 +8,7 @@ use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Int8Type, Int32Type, Int64Type, Schema};
 use arrow::ipc::CompressionType;
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::{StreamReader, read_record_batch};
 use arrow::ipc::writer::{DictionaryHandling, IpcWriteOptions, StreamWriter};
 
 const LIMIT: usize = 1 << 20;
@@ -221,4 +221,34 @@ fn any_damaged_byte_gives_an_error_or_valid_data() {
         }
     }
     assert!(refused > 1000, "{refused}");
+}
+
+/// Text has a reader of its own, which must find its buffers after any other column, and accept no more than Arrow's.
+#[test]
+fn text_is_read_as_arrow_reads_it() {
+    let whole = every_layout();
+    let text = whole.columns().iter().position(|column| column.data_type() == &DataType::Utf8).unwrap();
+    for other in 0..whole.num_columns() {
+        let batch = whole.project(&[other, text, other, text]).unwrap().slice(1, 3);
+        let stream = stock_stream(std::slice::from_ref(&batch), IpcWriteOptions::default());
+        assert_eq!(contents(&read_stream(&stream, LIMIT).unwrap().1), contents(&[batch]));
+    }
+
+    let batch = whole.project(&[text, text + 1, text]).unwrap();
+    let mut encoder = Encoder::new(batch.schema_ref()).unwrap();
+    let (schema, message) = (encoder.1, encoder.0.encode(&batch).unwrap().1);
+    let bytes = [message.header(), &body(&message)].concat();
+    for (at, flip) in (0..bytes.len()).flat_map(|at| [1, 4, 0x80, 0xff].map(|flip| (at, flip))) {
+        let mut damaged = bytes.clone();
+        damaged[at] ^= flip;
+        let (header, body) = damaged.split_at(message.header().len());
+        let (mut decoder, body) = (Decoder::new(LIMIT), Buffer::from(body));
+        decoder.decode(schema.header(), Buffer::default()).unwrap();
+        if let Ok(Decoded::Batch { batch: ours, .. }) = decoder.decode(header, body.clone()) {
+            let header = arrow::ipc::root_as_message(header).unwrap();
+            let (rows, version) = (header.header_as_record_batch().unwrap(), header.version());
+            let theirs = read_record_batch(&body, rows, batch.schema(), &Default::default(), None, &version);
+            assert_eq!(ours, theirs.unwrap(), "byte {at}");
+        }
+    }
 }
