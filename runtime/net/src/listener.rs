@@ -9,8 +9,9 @@ use futures::{Stream, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+use crate::paced::Paced;
 use crate::{Lobby, PATIENCE, Peer, ServerTls, Stranger, accepted};
 
 /// A byte stream, with or without TLS.
@@ -62,7 +63,9 @@ pub fn sockets(Listener { tcp, tls }: Listener) -> impl Stream<Item = Socket> + 
 
 async fn handshake(tls: Option<TlsAcceptor>, tcp: TcpStream, stranger: Stranger) -> Option<Socket> {
     let address = tcp.set_nodelay(true).and_then(|()| tcp.peer_addr()).ok()?;
-    let Some(tls) = tls else { return Some((Box::new(tcp), Peer::showing(None, stranger))) };
+    let calls = TaskTracker::new();
+    let tcp = Paced::new(tcp, calls.clone());
+    let Some(tls) = tls else { return Some((Box::new(tcp), Peer::showing(None, stranger, calls))) };
     let secured = tokio::select! {
         secured = tls.accept(tcp) => secured,
         () = stranger.turned_away() => Err(io::ErrorKind::TimedOut.into()),
@@ -71,7 +74,7 @@ async fn handshake(tls: Option<TlsAcceptor>, tcp: TcpStream, stranger: Stranger)
     let stream =
         secured.inspect_err(|error| tracing::debug!(%address, %error, "a connection never began")).ok()?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let peer = Peer::showing(certificate.map(|der| &der[..]), stranger);
+    let peer = Peer::showing(certificate.map(|der| &der[..]), stranger, calls);
     Some((Box::new(stream), peer))
 }
 

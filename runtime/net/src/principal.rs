@@ -11,6 +11,7 @@ use futures::{FutureExt, TryFutureExt};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use sha2::{Digest, Sha256};
+use tokio_util::task::TaskTracker;
 
 use crate::Stranger;
 
@@ -56,15 +57,17 @@ impl Authenticate {
 pub struct Peer {
     principal: Option<Arc<str>>,
     pub(crate) stranger: Stranger,
+    calls: TaskTracker,
 }
 
 impl Peer {
     /// A certificate authenticates its connection.
-    pub(crate) fn showing(certificate: Option<&[u8]>, stranger: Stranger) -> Self {
+    pub(crate) fn showing(certificate: Option<&[u8]>, stranger: Stranger, calls: TaskTracker) -> Self {
         certificate.inspect(|_| stranger.admit());
         Self {
             principal: certificate.map(|der| format!("sha256:{:x}", Sha256::digest(der)).into()),
             stranger,
+            calls,
         }
     }
 
@@ -77,6 +80,11 @@ impl Peer {
 /// The stay of a peer's connection in its listener's lobby.
 pub fn stranger(peer: &Peer) -> &Stranger {
     &peer.stranger
+}
+
+/// The calls on a peer's connection. Its socket paces itself if a server tracks many here.
+pub fn calls(peer: &Peer) -> &TaskTracker {
+    &peer.calls
 }
 
 /// A request's principal, which also admits its connection. Without a check it is the peer's, and all peers without a

@@ -5,7 +5,7 @@
 use std::io;
 
 use anabranch_core::front_end::spawn_nearby;
-use anabranch_net::{Listener, Socket, on_strand, serve_each, sockets, stranger, until_closed};
+use anabranch_net::{Listener, Socket, calls, on_strand, serve_each, sockets, stranger, until_closed};
 use futures::FutureExt;
 use http::Request;
 use hyper::body::Incoming;
@@ -31,12 +31,12 @@ pub async fn serve(
     service: FlightService,
     shutdown: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let (runtime, settings, connections) = (service.runtime.clone(), settings(&service), TaskTracker::new());
-    let routes = Routes::new(service);
+    let (runtime, connections) = (service.runtime.clone(), TaskTracker::new());
+    let routes = Routes::new(service.clone());
     // If this future is dropped, the connections go on, so that their clients can be told of a shutdown.
-    let serve = |socket, draining: CancellationToken| {
+    let serve = |socket: Socket, draining: CancellationToken| {
         let routes = routes.clone().add_service(health::service(runtime.clone(), draining.clone())).prepare();
-        let connection = serve_connection(settings.clone(), socket, routes, draining);
+        let connection = serve_connection(settings(&service, calls(&socket.1)), socket, routes, draining);
         connections.spawn(on_strand(&runtime, connection)).map(|served| served?)
     };
     serve_each(sockets(listener.into()), serve, None, shutdown).await;
@@ -44,8 +44,8 @@ pub async fn serve(
 }
 
 /// The same as those of [`FlightService::server`].
-fn settings(service: &FlightService) -> Builder<Nearby> {
-    let mut settings = Builder::new(Nearby);
+fn settings(service: &FlightService, calls: &TaskTracker) -> Builder<Nearby> {
+    let mut settings = Builder::new(Nearby(calls.clone()));
     settings
         .timer(TokioTimer::new())
         .max_concurrent_streams(http2::MAX_STREAMS)
@@ -76,10 +76,10 @@ async fn serve_connection(
 
 /// Runs each call on its connection's strand.
 #[derive(Clone)]
-struct Nearby;
+struct Nearby(TaskTracker);
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Nearby {
     fn execute(&self, call: F) {
-        spawn_nearby(call);
+        spawn_nearby(self.0.track_future(call));
     }
 }

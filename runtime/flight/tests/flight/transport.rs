@@ -11,7 +11,7 @@ use anabranch_core::{Call, ErrorKind, Input, Result};
 use anabranch_flight::{Client, FlightService, Replies};
 use arrow_flight::FlightData;
 use futures::channel::mpsc;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use futures::{SinkExt, StreamExt, stream};
 use prost::Message;
 use tokio::io::copy_bidirectional;
@@ -82,6 +82,22 @@ async fn one_connection_holds_1024_exchanges_and_still_takes_an_action() {
         all(Ok(replies)).await;
     }
     assert_eq!(values(&all(execution.finalize(1024).await.map(|it| it.into_rows())).await), [1024]);
+}
+
+/// Such a connection pauses its reading, and its socket leaves and rejoins the reactor.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wide_fan_out_of_large_batches_loses_nothing() {
+    let server = Server::start().await;
+    let client = server.client().await;
+    let echo = async |id: i64| {
+        let batches = Vec::from_iter((0..8).map(|nth| numbers(id..id + 9000 * nth)));
+        let echoed =
+            all(client.call(Call::new("echo"), schema(), stream::iter(batches.clone()).map(Ok)).await).await;
+        assert_eq!(values(&echoed), values(&batches));
+    };
+    for _ in 0..2 {
+        soon(join_all((0..48).map(echo))).await;
+    }
 }
 
 #[tokio::test]

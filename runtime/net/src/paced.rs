@@ -1,0 +1,116 @@
+//! A socket that keeps a connection with many calls from reading far ahead of their answers.
+//!
+//! h2 reads for as long as there is input. Under a wide fan-out that is megabytes, which leave the cache before they are
+//! answered, so this makes it pause. It then also leaves tokio's reactor until it has to wait, or each packet that arrives
+//! meanwhile would wake an idle thread for nothing. That is why one task must do both the reading and the writing.
+
+use std::io::{self, IoSlice, Read, Write};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_util::task::TaskTracker;
+
+/// What fewer calls have in flight fits the cache, and pauses would only slow them.
+const WIDE: usize = 16;
+
+const BYTES_BETWEEN_PAUSES: usize = 128 << 10;
+
+pub(crate) struct Paced {
+    state: State,
+    calls: TaskTracker,
+    /// Since the last pause or wait.
+    read: usize,
+}
+
+enum State {
+    Watched(TcpStream),
+    /// Its task is sure to run again, so nothing has to wake it.
+    Busy(std::net::TcpStream),
+    /// It was closed as it failed to go from one to the other.
+    Lost,
+}
+
+impl Paced {
+    pub(crate) fn new(socket: TcpStream, calls: TaskTracker) -> Self {
+        Self { state: State::Watched(socket), calls, read: 0 }
+    }
+
+    /// What `work` gives, if the socket is busy and that does not have to wait.
+    fn at_once<T>(&self, work: impl FnOnce(&std::net::TcpStream) -> io::Result<T>) -> Option<io::Result<T>> {
+        let State::Busy(socket) = &self.state else { return None };
+        Some(work(socket))
+            .filter(|done| !done.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock))
+    }
+
+    fn watched(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        self.state = match std::mem::replace(&mut self.state, State::Lost) {
+            State::Busy(socket) => State::Watched(TcpStream::from_std(socket)?),
+            other => other,
+        };
+        match &mut self.state {
+            State::Watched(socket) => Ok(Pin::new(socket)),
+            _ => Err(io::ErrorKind::NotConnected.into()),
+        }
+    }
+
+    fn pause(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        self.state = match std::mem::replace(&mut self.state, State::Lost) {
+            State::Watched(socket) => State::Busy(socket.into_std()?),
+            other => other,
+        };
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+impl AsyncRead for Paced {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let (before, read) = (buffer.filled().len(), std::mem::take(&mut self.read));
+        if read >= BYTES_BETWEEN_PAUSES && self.calls.len() > WIDE {
+            return self.pause(cx);
+        }
+        // The standard library reads only into memory that has been cleared, and a frame's buffer can be large.
+        let most = buffer.remaining().min(BYTES_BETWEEN_PAUSES);
+        match self.at_once(|mut socket| socket.read(buffer.initialize_unfilled_to(most))) {
+            Some(count) => buffer.advance(count?),
+            None => ready!(self.watched()?.poll_read(cx, buffer))?,
+        }
+        self.read = read.saturating_add(buffer.filled().len() - before);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Paced {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        match self.at_once(|mut socket| socket.write_vectored(parts)) {
+            Some(written) => Poll::Ready(written),
+            None => self.watched()?.poll_write_vectored(cx, parts),
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.watched()?.poll_shutdown(cx)
+    }
+}
