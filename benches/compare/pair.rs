@@ -9,7 +9,7 @@ use arrow_flight::{FlightClient, FlightDescriptor};
 use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::flight::{expect, on_one_thread};
@@ -17,7 +17,7 @@ use crate::load::Load;
 use crate::measure::{Observed, Work};
 use crate::server::Server;
 
-type Batches = UnboundedReceiverStream<RecordBatch>;
+type Batches = ReceiverStream<RecordBatch>;
 
 pub fn ours(load: Load) -> Result<Work> {
     let schema = load.batch()?.schema();
@@ -54,15 +54,15 @@ where
 {
     let (batch, mut tasks) = (load.batch()?, JoinSet::new());
     for _ in 0..load.substreams {
-        let (requests, queue) = mpsc::unbounded_channel();
+        let (requests, queue) = mpsc::channel(1);
         let (batch, opening) = (batch.clone(), open(queue.into()));
         tasks.spawn(async move {
             // The stock encoder sends nothing before its first batch.
-            requests.send(batch.clone())?;
+            requests.send(batch.clone()).await?;
             let mut replies = opening.await?;
             for _ in 1..load.batches_each {
                 expect(&batch, &mut replies).await?;
-                requests.send(batch.clone())?;
+                requests.send(batch.clone()).await?;
             }
             drop(requests);
             expect(&batch, &mut replies).await?;

@@ -3,6 +3,7 @@
 //! An event is a session of one. Sessions of the same key merge when they are no further apart than the gap,
 //! and that holds in any order, so batches and substreams can each be merged first.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use anabranch_core::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
@@ -12,7 +13,7 @@ use anabranch_core::arrow::compute::{
 use anabranch_core::arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type, Int64Type, Schema};
 use anabranch_core::arrow::row::{RowConverter, Rows, SortField};
 use anabranch_core::{Args, Batches, Bind, Buffering, Context, Error, Function, Result, Spool, States};
-use anabranch_values::{Extension, per_second};
+use anabranch_values::{Extension, per_second, prefix};
 use futures::stream::{self, Fuse};
 use futures::{StreamExt, TryStreamExt};
 
@@ -196,12 +197,7 @@ fn merge_by<T: Copy + PartialOrd>(
 ) -> Result<RecordBatch> {
     let keys = key_rows(&sortable(sessions.schema_ref().field(0), sessions.column(0))?)?;
     let events = sessions.column(3).as_primitive::<Int64Type>().values();
-    let mut order: Vec<_> = (0..sessions.num_rows()).collect();
-    order.sort_by(|&a, &b| {
-        keys.row(a)
-            .cmp(&keys.row(b))
-            .then(starts[a].partial_cmp(&starts[b]).unwrap_or(std::cmp::Ordering::Equal))
-    });
+    let order = by_key_and_start(&keys, starts);
 
     // For each session, the rows that hold its start and its end, and its events.
     let mut merged: Vec<(usize, usize, i64)> = Vec::new();
@@ -226,6 +222,20 @@ fn merge_by<T: Copy + PartialOrd>(
         sessions.schema(),
         vec![pick(0, &spellings)?, pick(1, &firsts)?, pick(2, &lasts)?, Arc::new(counts)],
     )?)
+}
+
+/// The rows in order. Each is sorted with the head of its key, which for most keys is all, so few are looked up.
+fn by_key_and_start<T: Copy + PartialOrd>(keys: &Rows, starts: &[T]) -> Vec<usize> {
+    let are_short = keys.lengths().all(|length| length <= size_of::<u128>());
+    let mut rows = Vec::from_iter(
+        keys.iter().zip(starts).zip(0..).map(|((key, &start), row)| (prefix(key.data()), start, row)),
+    );
+    rows.sort_unstable_by(|a, b| {
+        (a.0.cmp(&b.0))
+            .then_with(|| if are_short { Ordering::Equal } else { keys.row(a.2).cmp(&keys.row(b.2)) })
+            .then_with(|| a.1.partial_cmp(&b.1).unwrap_or(Ordering::Equal))
+    });
+    rows.iter().map(|(.., row)| *row).collect()
 }
 
 fn key_rows(keys: &ArrayRef) -> Result<Rows> {

@@ -2,7 +2,9 @@
 
 use std::cmp::Ordering;
 
-use anabranch_core::arrow::array::{Array, ArrayRef, AsArray, UInt64Array, make_comparator};
+use anabranch_core::arrow::array::{
+    Array, ArrayRef, ArrowNativeTypeOp, AsArray, UInt64Array, downcast_primitive_array, make_comparator,
+};
 use anabranch_core::arrow::compute::{SortOptions, cast, take};
 use anabranch_core::arrow::datatypes::{DataType, Field, Float64Type};
 use anabranch_core::{Error, Result, Value};
@@ -134,11 +136,33 @@ fn bounds(field: &Field, column: &ArrayRef) -> Result<Option<(Value, Value)>> {
     if !is_ordered(field) || column.logical_null_count() == column.len() {
         return Ok(None);
     }
-    let keys = sortable(field, column)?;
-    let compare = make_comparator(&keys, &keys, SortOptions::default())?;
-    let rows = || (0..column.len()).filter(|&row| column.is_valid(row));
-    let value = |row: Option<usize>| {
-        Value::from_array(take(column, &UInt64Array::from(vec![row.map(|row| row as u64)]), None)?)
-    };
-    Ok(Some((value(rows().min_by(|a, b| compare(*a, *b)))?, value(rows().max_by(|a, b| compare(*a, *b)))?)))
+    let keys = &sortable(field, column)?;
+    // A comparator works for every type, but costs a call for each value.
+    let rows = downcast_primitive_array!(
+        keys => extremes(keys.iter(), |a, b| a.is_lt(b)),
+        DataType::Utf8 => extremes(keys.as_string::<i32>().iter(), |a, b| a < b),
+        _ => {
+            let compare = make_comparator(keys, keys, SortOptions::default())?;
+            extremes((0..column.len()).map(|row| column.is_valid(row).then_some(row)), |a, b| compare(a, b).is_lt())
+        }
+    );
+    let value = |row: usize| Value::from_array(take(column, &UInt64Array::from(vec![row as u64]), None)?);
+    rows.map(|[least, greatest]| Ok((value(least)?, value(greatest)?))).transpose()
+}
+
+/// The places of the first least value, and of the last greatest one.
+fn extremes<T: Copy>(
+    values: impl Iterator<Item = Option<T>>,
+    is_less: impl Fn(T, T) -> bool,
+) -> Option<[usize; 2]> {
+    let mut values = values.enumerate().filter_map(|(row, value)| Some((row, value?)));
+    let [(least, _), (greatest, _)] = values.next().map(|first| {
+        values.fold([first; 2], |[least, greatest], next| {
+            [
+                if is_less(next.1, least.1) { next } else { least },
+                if is_less(next.1, greatest.1) { greatest } else { next },
+            ]
+        })
+    })?;
+    Some([least, greatest])
 }

@@ -59,6 +59,10 @@ impl Total {
 
     fn add_stored(&mut self, column: &ArrayRef) -> Result<()> {
         match column.data_type() {
+            DataType::Int64 if column.null_count() == 0 => {
+                let values = column.as_primitive::<Int64Type>().values();
+                self.whole += values.chunks(u32::MAX as usize).map(sum_by_halves).sum::<i128>();
+            }
             DataType::Int64 => {
                 self.whole += fold(column.as_primitive::<Int64Type>(), 0, |sum, n| sum + i128::from(n))
             }
@@ -122,6 +126,16 @@ impl Total {
     }
 }
 
+/// The sum of fewer than 2^32 integers. Unlike one in 128 bits, this is vectorized.
+fn sum_by_halves(values: &[i64]) -> i128 {
+    // Each is raised by 2^63, so that none is negative.
+    let raised = values.iter().map(|&n| (n ^ i64::MIN).cast_unsigned());
+    let (wrapped, highs) =
+        raised.fold((0_u64, 0), |(all, highs), n| (all.wrapping_add(n), highs + (n >> 32)));
+    let lows = wrapped.wrapping_sub(highs << 32);
+    (i128::from(highs) << 32) + i128::from(lows) - ((values.len() as i128) << 63)
+}
+
 /// Folds the values that are not NULL.
 fn fold<T: ArrowPrimitiveType, S>(
     array: &PrimitiveArray<T>,
@@ -149,5 +163,23 @@ mod as_bytes {
 
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BigInt, D::Error> {
         Vec::deserialize(deserializer).map(|bytes| BigInt::from_signed_bytes_le(&bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::sum_by_halves;
+
+    #[test]
+    fn a_sum_by_halves_is_the_wide_sum() {
+        let edges = [i64::MIN, -(1 << 32), -1, 0, 1, (1 << 32) - 1, i64::MAX];
+        for (a, b) in edges.into_iter().flat_map(|a| edges.map(|b| (a, b))) {
+            for times in [0, 1, 1001] {
+                assert_eq!(
+                    sum_by_halves(&[a, b, a].repeat(times)),
+                    (2 * i128::from(a) + i128::from(b)) * times as i128
+                );
+            }
+        }
     }
 }

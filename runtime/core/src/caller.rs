@@ -132,6 +132,7 @@ where
     S: Stream<Item = Result<RecordBatch>> + Send + 'static,
 {
     let mailboxes = partitions.into_iter().map(|batches| Input::from_batches(batches).boxed()).collect();
+    let call = call.edit(|request| request.rows_only = true);
     drive(caller.open_ephemeral(call).await?, Some(schema), mailboxes).await
 }
 

@@ -76,6 +76,16 @@ pub fn values_of(data_type: &DataType) -> &DataType {
     }
 }
 
+/// A key's first 16 bytes, padded with zeros, as numbers that compare as the bytes do.
+#[inline]
+pub fn prefix(key: &[u8]) -> (u64, u64) {
+    let mut bytes = [0; 16];
+    let len = key.len().min(bytes.len());
+    bytes[..len].copy_from_slice(&key[..len]);
+    let prefix = u128::from_be_bytes(bytes);
+    ((prefix >> 64) as u64, prefix as u64)
+}
+
 /// How many of a unit make a second.
 pub fn per_second(unit: TimeUnit) -> i64 {
     match unit {

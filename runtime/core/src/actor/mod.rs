@@ -6,6 +6,7 @@ use std::pin::pin;
 
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
+use tokio::task::coop::consume_budget;
 
 pub(crate) use self::outbox::Outbox;
 pub use self::outbox::Replies;
@@ -40,9 +41,13 @@ pub(crate) async fn run(substream: &mut Substream, mailbox: &mut Mailbox, outbox
                 Some(reporter) => Box::pin(reporting(reporter, outbox, substream.step(input))).await,
                 None => Box::pin(substream.step(input)).await,
             };
-            if let Some(reply) = stepped.map_err(Exit::Failed)? {
-                let sent = Box::pin(outbox.send(reply)).await;
-                sent.map_err(|error| Exit::Failed(substream.supervisor.locate(error, Phase::Output)))?;
+            let rows_only = substream.supervisor.invocation.call.request.rows_only;
+            match stepped.map_err(Exit::Failed)? {
+                Some(reply) if reply.batch.num_rows() > 0 || !rows_only => {
+                    let sent = Box::pin(outbox.send(reply)).await;
+                    sent.map_err(|error| Exit::Failed(substream.supervisor.locate(error, Phase::Output)))?;
+                }
+                _ => consume_budget().await,
             }
         }
         Ok(Exit::Ended)

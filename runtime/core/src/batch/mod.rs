@@ -56,15 +56,6 @@ pub(crate) fn halves(rows: Range<usize>) -> [Range<usize>; 2] {
     [middle..rows.end, rows.start..middle]
 }
 
-/// A key's first 16 bytes, padded with zeros, as numbers that compare as the bytes do.
-pub(crate) fn prefix(key: &[u8]) -> (u64, u64) {
-    let mut bytes = [0; 16];
-    let len = key.len().min(bytes.len());
-    bytes[..len].copy_from_slice(&key[..len]);
-    let prefix = u128::from_be_bytes(bytes);
-    ((prefix >> 64) as u64, prefix as u64)
-}
-
 /// The place of the one column that has this name.
 pub(crate) fn find_column(schema: &Schema, name: &str) -> Result<usize> {
     let names = || schema.fields().iter().map(|field| field.name().as_str());

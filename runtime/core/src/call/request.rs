@@ -36,6 +36,8 @@ pub struct Request {
     pub max_errors: Option<MaxErrors>,
     /// Whether replies without rows tell the [counts](crate::Reply::counts) while a batch is being answered.
     pub progress: bool,
+    /// Whether its reader would drop a reply without rows, which then need not be sent.
+    pub(crate) rows_only: bool,
     pub attach: Option<Attach>,
     pub table: Option<TableName>,
     /// What `attach` becomes when the call is [resolved](crate::front_end::resolve).

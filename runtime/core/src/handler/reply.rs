@@ -56,6 +56,14 @@ impl Reply {
         (0..self.batch.num_rows()).map(move |row| parents.map_or(row as u32, |parents| parents.value(row)))
     }
 
+    /// The same as a column, if the input that it answers began at row `start` of a batch.
+    pub(crate) fn parents_from(&self, start: u32) -> UInt32Array {
+        match &self.parent_rows {
+            Some(parents) => parents.unary(|row| start + row),
+            None => UInt32Array::from_iter_values(start..start + self.batch.num_rows() as u32),
+        }
+    }
+
     /// About how many bytes it keeps alive.
     pub(crate) fn weight(&self) -> usize {
         // A batch keeps no more of its source alive than the allocations that it points into.
@@ -69,7 +77,11 @@ impl Reply {
         let Some(last) = later.last() else { return Ok(self) };
         let pages = || std::iter::once(&self).chain(later);
         let batch = concat_batches(self.batch.schema_ref(), pages().map(|page| &page.batch))?;
-        let parent_rows = has_parents.then(|| UInt32Array::from_iter_values(pages().flat_map(Self::parents)));
+        let parent_rows = has_parents.then(|| {
+            let mut all = Vec::with_capacity(batch.num_rows());
+            pages().for_each(|page| all.extend_from_slice(page.parents_from(0).values()));
+            all.into()
+        });
         let logs = pages().flat_map(|page| page.logs.iter().cloned()).collect();
         Ok(Self { batch, parent_rows, logs, more: last.more, ..self })
     }

@@ -198,6 +198,7 @@ impl Timer {
         let took = started.elapsed();
         if phase != Phase::Bind {
             workers.meters.called(took);
+            placement.note_call(took);
         }
         // A handler that saw its deadline or its cancellation may have stopped halfway, so what it returns is void.
         let is_in_time = took < deadline.length || took < deadline.length + self.excused().0;

@@ -26,6 +26,12 @@ const QUICK: Duration = Duration::from_millis(2);
 /// How many quick calls in a row earn a place on the async threads.
 const PROBATION: u32 = 8;
 
+/// A whole call is brief if a task of its own would cost about as much. Unoptimized code is that much slower.
+const BRIEF: Duration = Duration::from_micros(if cfg!(debug_assertions) { 200 } else { 10 });
+
+/// So many brief calls, with no slow one among them, show that the next is unlikely to keep others waiting.
+const BRIEF_CALLS: u32 = 1024;
+
 /// The async threads. A quick function can still become slow, so the last of them is kept for the network.
 pub(crate) struct Seats {
     taken: Gauge,
@@ -101,12 +107,32 @@ pub(crate) struct Placement {
     seats: Arc<Seats>,
     always_blocking: bool,
     quick_calls: AtomicU32,
+    /// Less those that were not.
+    brief_calls: AtomicU32,
 }
 
 impl Placement {
     pub(crate) fn new(seats: &Arc<Seats>, always_blocking: bool) -> Arc<Self> {
         let always_blocking = always_blocking || seats.own_threads.0.is_some();
-        Arc::new(Self { seats: seats.clone(), always_blocking, quick_calls: AtomicU32::new(0) })
+        let (quick_calls, brief_calls) = Default::default();
+        Arc::new(Self { seats: seats.clone(), always_blocking, quick_calls, brief_calls })
+    }
+
+    /// Whether its calls end sooner one after another than side by side.
+    pub(crate) fn is_brief(&self) -> bool {
+        self.brief_calls.load(Ordering::Relaxed) >= BRIEF_CALLS
+    }
+
+    pub(super) fn note_call(&self, took: Duration) {
+        let count = |calls: u32| {
+            let counted = match took {
+                _ if took > QUICK => 0,
+                _ if took > BRIEF => calls.saturating_sub(1),
+                _ => (calls + 1).min(BRIEF_CALLS + PROBATION),
+            };
+            (counted != calls).then_some(counted)
+        };
+        let _ = self.brief_calls.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count);
     }
 
     pub(super) async fn run<F>(self: &Arc<Self>, timer: &Arc<Timer>, call: Pin<Box<F>>) -> Result<F::Output>

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use anabranch_values::prefix;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::interleave;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -10,7 +11,7 @@ use arrow::row::{RowConverter, Rows, SortField};
 
 use super::By;
 use super::packing::{self, plain_type};
-use crate::batch::{LEAST_WEIGHT, assemble, prefix, weight};
+use crate::batch::{LEAST_WEIGHT, assemble, weight};
 use crate::{Error, Result};
 
 /// The columns of a sort, and how its keys are made.

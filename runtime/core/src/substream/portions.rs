@@ -1,6 +1,6 @@
 //! Cuts a batch that would be too large once unpacked into portions, which are worked on one after another.
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::RecordBatch;
 
 use crate::batch::{LEAST_ROW_WEIGHT, may_expand, rows_within};
 use crate::supervisor::Supervisor;
@@ -69,7 +69,7 @@ impl Portions {
     /// Makes a page of the portion in hand a page of the whole batch.
     pub(super) fn place(&mut self, page: Reply, has_parent_rows: bool) -> Reply {
         self.is_answered = !page.more;
-        let rebased = || UInt32Array::from_iter_values(page.parents().map(|row| self.start as u32 + row));
+        let rebased = || page.parents_from(self.start as u32);
         let (parent_rows, more) =
             (has_parent_rows.then(rebased), page.more || self.end < self.input.num_rows());
         Reply { parent_rows, more, cache: None, ..page }

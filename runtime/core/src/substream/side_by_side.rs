@@ -1,12 +1,14 @@
 //! Runs the slices of one input batch side by side, and hands over what they give in the order of their start.
 //!
 //! Each slice runs on a task, not inside a step, because a call must go on while the substream waits for a slow
-//! reader: otherwise its permit would wait on that reader too.
+//! reader: otherwise its permit would wait on that reader too. The slice of a function whose calls are brief is first
+//! tried on the spot, and gets a task only if it has to wait.
 
 use std::collections::VecDeque;
 use std::num::NonZero;
 use std::sync::LazyLock;
 
+use futures::FutureExt;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::Instrument;
@@ -78,13 +80,16 @@ impl<T: Send + 'static> SideBySide<T> {
             account: self.template.account.clone(),
         };
         let slice = slice(self.template.sibling(), outlet);
-        let task = async move {
-            if let Err(error) = slice.await {
+        let mut task = Box::pin(slice.then(async move |outcome| {
+            if let Err(error) = outcome {
                 // A reader that has gone is owed no error.
                 let _ = pages.send(Box::new(Err(error))).await;
             }
-        };
-        self.running.spawn(self.template.invocation.services.tasks.track_future(task.in_current_span()));
+        }));
+        let invocation = &self.template.invocation;
+        if !invocation.entry.processing.is_brief() || task.as_mut().now_or_never().is_none() {
+            self.running.spawn(invocation.services.tasks.track_future(task.in_current_span()));
+        }
         self.started.push_back(receiver);
     }
 

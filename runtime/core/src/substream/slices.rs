@@ -1,7 +1,7 @@
 //! Cuts one input batch to `input_rows_per_call`, and puts the pages of its slices together in input order.
 
 use anabranch_filter::Predicates;
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::RecordBatch;
 
 use super::side_by_side::{JOIN_BYTES, Outlet, SideBySide};
 use crate::batch::weight;
@@ -103,7 +103,7 @@ async fn run_slice(
         let call =
             HandlerCall { action: std::mem::replace(&mut next, Action::Resume), steering: steering.clone() };
         let page = supervisor.call(call, rows).await?;
-        let rebased = || UInt32Array::from_iter_values(page.parents().map(|row| start + row));
+        let rebased = || page.parents_from(start);
         let (parent_rows, weight) = (supervisor.binding.has_parent_rows().then(rebased), page.weight());
         more = page.more;
         if !more {

@@ -55,6 +55,21 @@ async fn nested_calls_finish_with_one_worker() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn slices_that_start_to_wait_after_many_brief_ones_still_run_together() {
+    let hook = Hook::new(|call| async move {
+        if call > 5000 {
+            sleep(Duration::from_secs(1)).await;
+        }
+        Ok(())
+    });
+    let runtime = runtime([count(&hook).with_input_rows_per_call(1).with_max_workers(10)]);
+    let start = Instant::now();
+    let rows = runtime.call(Call::new("count").parent_row(true), schema(), source(vec![batch([1; 5100])]));
+    assert!(column(&rows.await.unwrap().concat().await.unwrap(), 2).into_iter().eq(0..5100));
+    assert_eq!((start.elapsed().as_secs(), hook.peak()), (10, 10));
+}
+
+#[tokio::test(start_paused = true)]
 async fn slices_run_together_and_come_back_in_order() {
     // The first slice to start is the last to end.
     let hook = Hook::new(|call| async move {

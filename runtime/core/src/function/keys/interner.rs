@@ -6,9 +6,8 @@
 use std::ops::Index;
 
 use ahash::RandomState;
+use anabranch_values::prefix;
 use hashbrown::HashTable;
-
-use crate::batch::prefix;
 
 /// This many strings are looked up before any is inserted. Lookups that do not wait on one another miss the cache
 /// side by side, and leave it warm for the inserts.
