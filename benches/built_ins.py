@@ -1,4 +1,4 @@
-"""Measures the CPU time of `sessionize` and `profile` beside an engine's own way. The argument is the binary."""
+"""Measures the CPU of `sessionize` and `profile` beside an engine's own way. It takes the binary."""
 
 import csv
 import os
