@@ -65,7 +65,10 @@ def api(api_server):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, api_server):
     flags = [*python_flags("stock_duckdb"), f"--allow-host={api_server.host}"]
-    yield from shared(Server(tmp_path_factory.mktemp("store") / "state.db", *flags))
+    home = tmp_path_factory.mktemp("store")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TICKETS_FILE", str(home / "tickets"))
+        yield from shared(Server(home / "state.db", *flags))
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """Functions with every shape of parameter and result, for `anabranch.duckdb`."""
 
-import itertools
+import os
 import time
 import uuid
 from collections.abc import Iterator
@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal, NamedTuple
 import anabranch
 import pyarrow as pa
 
-TICKETS = itertools.count()
 # A value of each type, which is as fine or as large as the type allows.
 SAMPLES = {
     "uint64": pa.array([2**64 - 1], pa.uint64()),
@@ -106,12 +105,15 @@ def grow_other(value: Any) -> list[str]:
 
 @anabranch.scalar(volatile=True, max_workers=1)
 def ticket() -> int:
-    return next(TICKETS)
+    # The count is a file's length, since each call may come to another worker.
+    with open(os.environ["TICKETS_FILE"], "ab", buffering=0) as file:
+        file.write(b".")
+        return file.tell()
 
 
 @anabranch.scalar(volatile=True, max_workers=1)
 def tickets(n: int) -> list[int]:
-    return [next(TICKETS) for _ in range(n)]
+    return [ticket() for _ in range(n)]
 
 
 @anabranch.scalar(input_rows_per_call=1)
