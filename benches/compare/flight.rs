@@ -73,11 +73,11 @@ fn against(
     load: Load,
     round: impl AsyncFn(&mut Client, &Server) -> anyhow::Result<Observed> + 'static,
 ) -> anyhow::Result<Work> {
-    on_one_thread(server, async |server| Client::connect(server, load).await, round)
+    with_client(server, async |server| Client::connect(server, load).await, round)
 }
 
 /// Connects once, and has that client make each round.
-pub fn on_one_thread<C: 'static>(
+pub fn with_client<C: 'static>(
     server: Server,
     connect: impl AsyncFnOnce(&Server) -> anyhow::Result<C>,
     round: impl AsyncFn(&mut C, &Server) -> anyhow::Result<Observed> + 'static,

@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::flight::{expect, on_one_thread};
+use crate::flight::{expect, with_client};
 use crate::load::Load;
 use crate::measure::{Observed, Work};
 use crate::server::Server;
@@ -22,7 +22,7 @@ type Batches = ReceiverStream<RecordBatch>;
 pub fn ours(load: Load) -> Result<Work> {
     let schema = load.batch()?.schema();
     let connect = async |server: &Server| Ok(Client::connect(format!("grpc://{}", server.address())).await?);
-    on_one_thread(Server::in_memory()?, connect, async move |client: &mut Client, _| {
+    with_client(Server::in_memory()?, connect, async move |client: &mut Client, _| {
         echo(load, |batches| {
             let (client, schema) = (client.clone(), schema.clone());
             async move { Ok(client.call(Call::new("echo"), schema, batches.map(Ok)).await?) }
@@ -35,7 +35,7 @@ pub fn stock(load: Load) -> Result<Work> {
     let connect = async |server: &Server| {
         Ok(Endpoint::from_shared(format!("http://{}", server.address()))?.connect().await?)
     };
-    on_one_thread(Server::stock()?, connect, async move |channel: &mut Channel, _| {
+    with_client(Server::stock()?, connect, async move |channel: &mut Channel, _| {
         echo(load, |batches| {
             let path = FlightDescriptor::new_path(vec!["echo".into()]);
             let encoder = FlightDataEncoderBuilder::new().with_flight_descriptor(Some(path));

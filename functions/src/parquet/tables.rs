@@ -62,16 +62,21 @@ fn counts<'a>(names: impl Iterator<Item = &'a str>) -> HashMap<String, usize> {
 
 impl<'a> Source<'a> {
     fn of(file: &'a Path) -> Option<Self> {
-        let extension = file.extension()?;
+        let extension = file.extension()?.to_str()?;
         let path = file.iter().next()?.to_str()?;
         let source = Self { path, is_folder: Path::new(path) != file };
-        EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)).then_some(source)
+        is_parquet(extension).then_some(source)
     }
 
     /// Spark names its folders as files, too.
     fn stem(&self) -> &'a str {
-        let is_parquet =
-            |(_, extension): &(_, &str)| EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(extension));
-        self.path.rsplit_once('.').filter(is_parquet).map_or(self.path, |(stem, _)| stem)
+        self.path
+            .rsplit_once('.')
+            .filter(|(_, extension)| is_parquet(extension))
+            .map_or(self.path, |(stem, _)| stem)
     }
+}
+
+fn is_parquet(extension: &str) -> bool {
+    EXTENSIONS.iter().any(|known| known.eq_ignore_ascii_case(extension))
 }

@@ -70,11 +70,7 @@ impl Attached {
 
     /// The schema of this name, or an error that suggests one.
     pub fn schema(&self, name: &str) -> Result<&Schema> {
-        self.catalog.schema(name).ok_or_else(|| {
-            let hint = suggestion(name, self.catalog.schemas.iter().map(|schema| &*schema.name));
-            let message = format!("the catalog {:?} has no schema {name:?}{hint}", self.catalog.name);
-            Error::new(ErrorKind::NotFound, "unknown_schema", message)
-        })
+        find_schema(&self.catalog, name)
     }
 
     /// The functions in a schema: each name there, with its overloads.
@@ -247,4 +243,13 @@ impl Attached {
         let message = format!("the schema {}.{} has no table {name:?}{hint}", self.catalog.name, schema.name);
         Err(Error::new(ErrorKind::NotFound, "unknown_table", message))
     }
+}
+
+/// A catalog's schema of this name, or an error that suggests one.
+pub fn find_schema<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Schema> {
+    catalog.schema(name).ok_or_else(|| {
+        let hint = suggestion(name, catalog.schemas.iter().map(|schema| &*schema.name));
+        let message = format!("the catalog {:?} has no schema {name:?}{hint}", catalog.name);
+        Error::new(ErrorKind::NotFound, "unknown_schema", message)
+    })
 }

@@ -25,7 +25,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 
 pub use crate::actor::Mailbox;
-pub use crate::attached::Attached;
+pub use crate::attached::{Attached, find_schema};
 use crate::batch::assemble;
 pub use crate::call::{Columns, Request, TableName};
 pub use crate::caller::{Caller, Opened, ReplyStream, fan_out, merge, scan, start_each};

@@ -6,8 +6,8 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use anabranch_core::catalog::Catalog;
-use anabranch_core::front_end::{Caller, renamed, suggestion};
-use anabranch_core::{Attach, Call, Error, ErrorKind, Kind, Result, Runtime};
+use anabranch_core::front_end::{Caller, find_schema, renamed};
+use anabranch_core::{Attach, Call, Kind, Result, Runtime};
 #[cfg(feature = "flight")]
 use anabranch_flight::Client;
 use datafusion::logical_expr::Volatility;
@@ -81,7 +81,7 @@ impl Source {
         let functions = self.functions().await?;
         let names = match &self.within {
             None => Vec::from_iter(functions.keys().map(|name| (name.clone(), name.clone()))),
-            Some((attach, schema)) => listed_functions(&self.catalog(attach).await?, schema)?,
+            Some((attach, schema)) => find_schema(&self.catalog(attach).await?, schema)?.functions.clone(),
         };
         let wanted = names.into_iter().filter(|(name, _)| (self.is_wanted)(name));
         let callee = |(name, function)| {
@@ -122,20 +122,12 @@ impl Source {
     fn principal(&self) -> Result<&str> {
         match (&self.place, &self.principal) {
             #[cfg(feature = "flight")]
-            (Place::Remote(_), Some(_)) => {
-                Err(Error::invalid("a server goes by the client's token, and takes no principal"))
-            }
+            (Place::Remote(_), Some(_)) => Err(anabranch_core::Error::invalid(
+                "a server goes by the client's token, and takes no principal",
+            )),
             (_, principal) => Ok(principal.as_deref().unwrap_or_default()),
         }
     }
-}
-
-fn listed_functions(catalog: &Catalog, schema: &str) -> Result<Vec<(String, String)>> {
-    catalog.schema(schema).map(|schema| schema.functions.clone()).ok_or_else(|| {
-        let hint = suggestion(schema, catalog.schemas.iter().map(|schema| &*schema.name));
-        let message = format!("the catalog {:?} has no schema {schema:?}{hint}", catalog.name);
-        Error::new(ErrorKind::NotFound, "unknown_schema", message)
-    })
 }
 
 impl From<&Runtime> for Source {

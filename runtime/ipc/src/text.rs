@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use anabranch_values::children;
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray, layout};
+use anabranch_values::{assemble, children};
+use arrow::array::{ArrayRef, RecordBatch, StringArray, layout};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::ipc;
@@ -47,8 +47,7 @@ impl TextColumns {
             Some(&[_, array, buffer]) => text(batch, body, array, buffer),
             None => others.next(),
         });
-        let rows = RecordBatchOptions::new().with_row_count(Some(batch.length() as usize));
-        RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Option<_>>()?, &rows).ok()
+        assemble(schema, columns.collect::<Option<_>>()?, batch.length() as usize).ok()
     }
 }
 

@@ -127,7 +127,7 @@ async fn run_compute(catalog: &Catalog, attaching: Attaching, deadline: Duration
         }
     };
     let schemas = schemas.map_err(|error| error.reworded(|why| format!("{title}: {why}")))?;
-    // A call of a function is thus never held up by a source that is slow to list.
+    // A function can thus be found in the catalog as it was declared.
     match schemas.iter().all(|schema| schema.functions.is_empty()) {
         true => Ok(schemas),
         false => Err(refusal(title, "functions are declared with it, and not computed at an attach".into())),
