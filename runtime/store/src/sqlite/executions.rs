@@ -27,18 +27,21 @@ pub(super) fn status(db: &Connection, id: ExecutionId) -> Result<Status> {
 
 /// The first step of every write. A refusal later on undoes it.
 pub(super) fn renew(db: &Connection, id: ExecutionId) -> Result<Status> {
-    let sql = "UPDATE executions SET renewed_ms = ?2 WHERE execution = ?1 AND ?2 - renewed_ms < lease_ms
-               RETURNING sealed, result_key, result_chunks";
-    db.one(sql, (id.as_bytes(), now_ms()), read_status)?.ok_or(Error::UnknownExecution)
+    // `RETURNING` builds a temporary table, which costs several times as much as a second statement.
+    let status = status(db, id)?;
+    db.run("UPDATE executions SET renewed_ms = ?2 WHERE execution = ?1", (id.as_bytes(), now_ms()))?;
+    Ok(status)
 }
 
-/// Renews the lease, offers an input schema and returns the one that stands, in one statement.
+/// Renews the lease, offers an input schema and returns the one that stands.
 pub(super) fn join(db: &Connection, id: ExecutionId, offered: Option<&[u8]>) -> Result<Option<Bytes>> {
-    let sql = "UPDATE executions SET renewed_ms = ?2, input_schema = coalesce(input_schema, ?3)
-               WHERE execution = ?1 AND ?2 - renewed_ms < lease_ms
-               RETURNING sealed, result_key, result_chunks, input_schema";
-    let read = |row: &Row| read_status(row)?.check_unsealed().and_then(|()| blob(row, 3));
-    db.one(sql, (id.as_bytes(), now_ms(), offered), read)?.ok_or(Error::UnknownExecution)
+    renew(db, id)?.check_unsealed()?;
+    if offered.is_some() {
+        let sql = "UPDATE executions SET input_schema = ?2 WHERE execution = ?1 AND input_schema IS NULL";
+        db.run(sql, (id.as_bytes(), offered))?;
+    }
+    let sql = "SELECT input_schema FROM executions WHERE execution = ?1";
+    Ok(db.one(sql, [id.as_bytes()], |row| blob(row, 0))?.flatten())
 }
 
 pub(super) fn create(

@@ -16,9 +16,10 @@ pub(super) fn begin(
 ) -> Result<Begun> {
     let input_schema = executions::join(db, id, schema)?;
     let sql = "INSERT INTO slots (execution, substream, attempts) VALUES (?1, ?2, 1)
-               ON CONFLICT (execution, substream) DO UPDATE SET attempts = slots.attempts + 1
-               RETURNING attempts";
-    let number = db.number(sql, (id.as_bytes(), rules::signed("substream", substream)?))?;
+               ON CONFLICT (execution, substream) DO UPDATE SET attempts = slots.attempts + 1";
+    let slot = (id.as_bytes(), rules::signed("substream", substream)?);
+    db.run(sql, slot)?;
+    let number = db.number("SELECT attempts FROM slots WHERE execution = ?1 AND substream = ?2", slot)?;
     Ok(Begun { attempt: Attempt { execution: id, substream, number }, input_schema })
 }
 
@@ -71,7 +72,9 @@ pub(super) fn commit(
     let sql = "DELETE FROM spool_chunks
                WHERE execution = ?1 AND substream = ?2 AND attempt <= ?3 AND (attempt < ?3 OR chunk >= ?4)";
     db.run(sql, (id, substream, number, spool_chunks))?;
-    let sql = "INSERT OR REPLACE INTO states VALUES (?1, ?2, ?3, ?4, ?5)";
+    // Updated in place, so that a turn's commit does not also write the index to the log.
+    let sql = "INSERT INTO states VALUES (?1, ?2, ?3, ?4, ?5)
+               ON CONFLICT DO UPDATE SET spool_chunks = ?3, checksum = ?4, payload = ?5";
     db.run(sql, (id, substream, spool_chunks, checksum(state), &state[..])).map(drop)
 }
 
