@@ -1,25 +1,36 @@
 //! Numbers distinct byte strings, in the order that they first come.
 //!
-//! With millions of them, the time goes to cache misses. So they lie end to end in one buffer, and neither
-//! growing the table nor sorting has to visit them there, unless two begin alike.
+//! With millions of them, the time goes to cache misses and to new memory. So they lie end to end in one buffer, the table's
+//! slots are small, and neither growing the table nor sorting has to visit the strings, unless two begin alike.
 
 use std::ops::Index;
+use std::sync::OnceLock;
 
 use ahash::RandomState;
 use anabranch_values::prefix;
 use hashbrown::HashTable;
+
+/// A slot has 32 bits for a string's number.
+pub(super) const MOST_STRINGS: usize = u32::MAX as usize;
 
 /// This many strings are looked up before any is inserted. Lookups that do not wait on one another miss the cache
 /// side by side, and leave it warm for the inserts.
 const GROUP: usize = 256;
 
 /// A string's hash and its number.
-type Slot = (u64, usize);
+type Slot = (u32, u32);
 
+/// The table takes its buckets from the low bits of a hash, and its tags from the high ones.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+/// It must not be given more than [`MOST_STRINGS`].
 #[derive(Default)]
 pub(super) struct Interner {
     strings: Strings,
-    table: HashTable<Slot>,
+    /// Built when a string is first looked up, which for the only state of a finalize is never.
+    table: OnceLock<HashTable<Slot>>,
     hasher: RandomState,
 }
 
@@ -35,72 +46,88 @@ impl Strings {
         &self.bytes[start..self.ends[number]]
     }
 
-    fn matcher(&self, hash: u64, string: &[u8]) -> impl Fn(&Slot) -> bool {
-        move |&(other, number)| other == hash && self.get(number) == string
+    fn matcher(&self, hash: u32, string: &[u8]) -> impl Fn(&Slot) -> bool {
+        move |&(other, number)| other == hash && self.get(number as usize) == string
     }
 
-    fn push(&mut self, string: &[u8]) -> usize {
+    fn push(&mut self, string: &[u8]) -> u32 {
         self.bytes.extend_from_slice(string);
         self.ends.push(self.bytes.len());
-        self.ends.len() - 1
+        (self.ends.len() - 1) as u32
     }
 }
 
 impl Interner {
     pub(super) fn len(&self) -> usize {
-        self.table.len()
+        self.strings.ends.len()
     }
 
-    /// The memory that it takes, with what sorting it would.
+    /// The memory that it takes, with what its table and sorting it would.
     pub(super) fn size(&self) -> usize {
         let Strings { bytes, ends } = &self.strings;
-        bytes.capacity()
-            + size_of::<usize>() * (ends.capacity() + 4 * ends.len())
-            + self.table.allocation_size()
+        let table = self.table.get().map_or(2 * size_of::<Slot>() * ends.len(), HashTable::allocation_size);
+        bytes.capacity() + size_of::<usize>() * (ends.capacity() + 3 * ends.len()) + table
     }
 
-    pub(super) fn reserve(&mut self, more: usize) {
-        self.table.reserve(more, |&(hash, _)| hash);
+    /// Adds strings that are known to be new, and to differ from one another.
+    pub(super) fn extend<'a>(&mut self, strings: impl Iterator<Item = &'a [u8]>) {
+        self.table.take();
+        strings.for_each(|string| _ = self.strings.push(string));
     }
 
     /// The number of each string. A new one gets the next number.
     pub(super) fn intern<'a>(&mut self, mut strings: impl Iterator<Item = &'a [u8]>) -> Vec<usize> {
-        let mut hashed = Vec::new();
-        let mut numbers = Vec::with_capacity(strings.size_hint().0);
+        let mut table = self.table.take().unwrap_or_else(|| self.new_table());
+        let (mut hashed, mut numbers) = (Vec::new(), Vec::with_capacity(strings.size_hint().0));
         loop {
-            hashed.extend(
-                strings.by_ref().take(GROUP).map(|string| (self.hasher.hash_one(string), string, None)),
-            );
+            hashed.extend(strings.by_ref().take(GROUP).map(|string| (self.hash(string), string, None)));
             if hashed.is_empty() {
+                self.table = table.into();
                 return numbers;
             }
             for (hash, string, found) in &mut hashed {
-                *found = self.find_hashed(*hash, string);
+                *found = table.find(widen(*hash), self.strings.matcher(*hash, string)).copied();
             }
             for (hash, string, found) in hashed.drain(..) {
-                numbers.push(found.unwrap_or_else(|| self.insert(hash, string)));
+                let (_, number) = found.unwrap_or_else(|| {
+                    let entry =
+                        table.entry(widen(hash), self.strings.matcher(hash, string), |slot| widen(slot.0));
+                    *entry.or_insert_with(|| (hash, self.strings.push(string))).get()
+                });
+                numbers.push(number as usize);
             }
         }
     }
 
     pub(super) fn find(&self, string: &[u8]) -> Option<usize> {
-        self.find_hashed(self.hasher.hash_one(string), string)
+        let (table, hash) = (self.table.get_or_init(|| self.new_table()), self.hash(string));
+        table.find(widen(hash), self.strings.matcher(hash, string)).map(|&(_, number)| number as usize)
     }
 
-    fn find_hashed(&self, hash: u64, string: &[u8]) -> Option<usize> {
-        self.table.find(hash, self.strings.matcher(hash, string)).map(|&(_, number)| number)
+    fn hash(&self, string: &[u8]) -> u32 {
+        self.hasher.hash_one(string) as u32
     }
 
-    fn insert(&mut self, hash: u64, string: &[u8]) -> usize {
-        let entry = self.table.entry(hash, self.strings.matcher(hash, string), |&(hash, _)| hash);
-        entry.or_insert_with(|| (hash, self.strings.push(string))).get().1
+    fn new_table(&self) -> HashTable<Slot> {
+        let mut table = HashTable::with_capacity(self.len());
+        for number in 0..self.len() {
+            let hash = self.hash(&self[number]);
+            table.insert_unique(widen(hash), (hash, number as u32), |slot| widen(slot.0));
+        }
+        table
     }
 
     /// All the numbers, in the order of their strings.
     pub(super) fn sorted(&self) -> Vec<usize> {
-        let mut order: Vec<_> = (0..self.len()).map(|number| (prefix(&self[number]), number)).collect();
-        order.sort_unstable_by(|(a, i), (b, j)| a.cmp(b).then_with(|| self[*i].cmp(&self[*j])));
-        order.into_iter().map(|(_, number)| number).collect()
+        let entry = |number: usize| {
+            let (high, low) = prefix(&self[number]);
+            (high, (low >> 32) as u32, number as u32)
+        };
+        let mut order: Vec<_> = (0..self.len()).map(entry).collect();
+        order.sort_unstable_by(|&(a, b, i), &(c, d, j)| {
+            (a, b).cmp(&(c, d)).then_with(|| self[i as usize].cmp(&self[j as usize]))
+        });
+        order.into_iter().map(|(.., number)| number as usize).collect()
     }
 }
 
@@ -127,5 +154,22 @@ mod tests {
         }
         assert_eq!((interner.find(&long(1)), interner.find(&long(3))), (Some(3), None));
         assert_eq!(interner.sorted(), [2, 5, 1, 4, 3, 0, 6]);
+    }
+
+    #[test]
+    fn strings_that_were_added_without_a_lookup_are_found() {
+        let mut interner = Interner::default();
+        interner.extend([b"a", b"b"].into_iter().map(|string| &string[..]));
+        assert_eq!(interner.find(b"b"), Some(1));
+        interner.extend([&b"c"[..]].into_iter());
+        assert_eq!(interner.intern([b"c", b"d", b"a"].into_iter().map(|string| &string[..])), [2, 3, 0]);
+    }
+
+    #[test]
+    fn strings_whose_hashes_collide_stay_apart() {
+        // Among so many, about thirty pairs share their 32 bits.
+        let strings = Vec::from_iter((0..500_000_u32).map(u32::to_be_bytes));
+        let numbers = Interner::default().intern(strings.iter().map(|string| &string[..]));
+        assert!(numbers.into_iter().eq(0..strings.len()));
     }
 }

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use anabranch_values::{Extension, canonical_floats, children};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{SortColumn, SortOptions};
-use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit};
-use arrow::row::{RowConverter, SortField};
+use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, Schema};
+use arrow::row::{RowConverter, Rows, SortField};
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-use self::interner::Interner;
+use self::interner::{Interner, MOST_STRINGS};
+use crate::limits::exceeded;
 use crate::{Error, Result, batch};
 
 const NULLS_LAST: SortOptions = SortOptions { descending: false, nulls_first: false };
@@ -20,6 +21,9 @@ const NULLS_LAST: SortOptions = SortOptions { descending: false, nulls_first: fa
 /// Written before keys that are [partial](Keys::is_partial). It is the end of an IPC stream, so a release that knows
 /// nothing of spilled groups refuses the state, and does not finalize without them.
 const PARTIAL: [u8; 4] = [0; 4];
+
+/// Keys are written in batches of this many, so that converting them needs little memory.
+const KEYS_PER_BATCH: usize = 32 << 10;
 
 /// Keys in Arrow's row format, whose bytes compare as the keys do.
 #[derive(Default)]
@@ -96,12 +100,30 @@ impl Keys {
         if columns.is_empty() {
             return Ok(self.distinct.intern([&[][..]].into_iter()).repeat(rows));
         }
+        let keys = self.convert(columns, rows)?;
+        Ok(self.distinct.intern(keys.iter().map(|key| key.data())))
+    }
+
+    /// Adds keys that were written down, and so are known to differ.
+    fn restore(&mut self, keys: &RecordBatch) -> Result<()> {
+        if keys.num_columns() == 0 {
+            return self.intern(&[], 1).map(drop);
+        }
+        let keys = self.convert(keys.columns(), keys.num_rows())?;
+        self.distinct.extend(keys.iter().map(|key| key.data()));
+        Ok(())
+    }
+
+    fn convert(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Rows> {
+        if self.len().saturating_add(rows) > MOST_STRINGS {
+            return Err(exceeded("state_too_large", "the state", "groups in memory", MOST_STRINGS));
+        }
         let columns = columns.iter().map(canonical).collect::<Result<Vec<_>>>()?;
         let converter = match &mut self.converter {
             Some(converter) => converter,
             none => none.insert(converter(columns.iter().map(|column| column.data_type()))?),
         };
-        Ok(self.distinct.intern(converter.convert_columns(&columns)?.iter().map(|key| key.data())))
+        Ok(converter.convert_columns(&columns)?)
     }
 
     /// The number of each key of one column, where it has one.
@@ -137,15 +159,17 @@ fn canonical(column: &ArrayRef) -> Result<ArrayRef> {
 /// Keys are written as Arrow IPC, because the row format may change from one version of Arrow to the next.
 impl Serialize for Keys {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let encode = || {
-            let columns = self.columns(0..self.len())?;
+        let part = |start: usize| {
+            let numbers = start..self.len().min(start + KEYS_PER_BATCH);
+            let columns = self.columns(numbers.clone())?;
             let fields: Vec<_> =
                 columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect();
-            let keys: RecordBatch =
-                batch::assemble(&Arc::new(arrow::datatypes::Schema::new(fields)), columns, self.len())?;
-            batch::encode(&keys.schema(), &[keys])
+            Ok(batch::assemble(&Arc::new(Schema::new(fields)), columns, numbers.len())?)
         };
-        let bytes = encode().map_err(ser::Error::custom)?;
+        let parts = (0..self.len().max(1)).step_by(KEYS_PER_BATCH).map(part).collect::<Result<Vec<_>>>();
+        let bytes = parts
+            .and_then(|parts| batch::encode(parts[0].schema_ref(), &parts))
+            .map_err(ser::Error::custom)?;
         if self.is_partial {
             serializer.serialize_bytes(&[&PARTIAL, &bytes[..]].concat())
         } else {
@@ -161,8 +185,7 @@ impl<'de> Deserialize<'de> for Keys {
         let (_, batches) = batch::decode(partial.unwrap_or(&bytes)).map_err(de::Error::custom)?;
         let mut keys = Self { is_partial: partial.is_some(), ..Self::default() };
         for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
-            keys.distinct.reserve(batch.num_rows());
-            keys.intern(batch.columns(), batch.num_rows()).map_err(de::Error::custom)?;
+            keys.restore(batch).map_err(de::Error::custom)?;
         }
         Ok(keys)
     }
