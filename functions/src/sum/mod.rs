@@ -85,19 +85,19 @@ fn sum_schema(input: &Schema) -> Result<Schema> {
 /// The columns that have a total: those stored as numbers, and then the numbers that are stored as bytes.
 ///
 /// A state from release 0.1.0 has only the former. So they keep their places, though a `BOOLEAN` in a byte is not summed.
-fn kept_columns(input: &Schema) -> Vec<usize> {
-    let (mut kept, others): (Vec<_>, Vec<_>) =
-        (0..input.fields().len()).partition(|&at| stored_sum_type(input.field(at).data_type()).is_some());
-    kept.extend(others.into_iter().filter(|&at| sum_type(input.field(at)).is_some()));
-    kept
+fn kept_columns(input: &Schema) -> impl Iterator<Item = usize> + Clone {
+    let (all, is_stored) =
+        (0..input.fields().len(), |at: &usize| stored_sum_type(input.field(*at).data_type()).is_some());
+    let in_bytes = all.clone().filter(move |at| !is_stored(at) && sum_type(input.field(*at)).is_some());
+    all.filter(is_stored).chain(in_bytes)
 }
 
 /// Starts the totals if there are none, and refuses a state that lacks some.
-fn prepare(totals: &mut Totals, input: &Schema, kept: &[usize]) -> Result<()> {
+fn prepare(totals: &mut Totals, input: &Schema) -> Result<()> {
     if totals.is_empty() {
-        totals.resize_with(kept.len(), Total::default);
+        totals.resize_with(kept_columns(input).count(), Total::default);
     }
-    kept.get(totals.len()).map_or(Ok(()), |&missing| {
+    kept_columns(input).nth(totals.len()).map_or(Ok(()), |missing| {
         let name = input.field(missing).name();
         Err(Error::invalid(format!(
             "an earlier release began this sum, and left out `{name}`; run the call again"
@@ -107,7 +107,7 @@ fn prepare(totals: &mut Totals, input: &Schema, kept: &[usize]) -> Result<()> {
 
 fn add(cx: &Context<()>, totals: &mut Totals, input: &RecordBatch) -> Result<()> {
     let (schema, kept) = (cx.input_schema(), kept_columns(cx.input_schema()));
-    prepare(totals, schema, &kept)?;
+    prepare(totals, schema)?;
     let mut numeric = totals.iter_mut().zip(kept).filter(|(_, at)| sum_type(schema.field(*at)).is_some());
     numeric.try_for_each(|(total, at)| total.add(schema.field(at), input.column(at)))
 }
@@ -116,8 +116,8 @@ async fn merge(cx: &Context<()>, mut states: States<Totals>) -> Result<Batches> 
     let (schema, kept) = (cx.input_schema(), kept_columns(cx.input_schema()));
     let mut totals = vec![Total::default(); schema.fields().len()];
     while let Some(mut state) = states.try_next().await? {
-        prepare(&mut state, schema, &kept)?;
-        kept.iter().zip(state).for_each(|(&at, part)| totals[at].merge(part));
+        prepare(&mut state, schema)?;
+        kept.clone().zip(state).for_each(|(at, part)| totals[at].merge(part));
     }
     let columns = totals.iter().zip(schema.fields()).filter_map(|(total, field)| {
         let sum_type = sum_type(field)?;

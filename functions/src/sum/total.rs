@@ -155,10 +155,10 @@ fn widen(number: i256) -> BigInt {
 /// Two's complement, so that the stored form does not depend on the big-integer crate.
 mod as_bytes {
     use num_bigint::BigInt;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use serde::{Deserialize, Deserializer, Serializer};
 
     pub(super) fn serialize<S: Serializer>(number: &BigInt, serializer: S) -> Result<S::Ok, S::Error> {
-        number.to_signed_bytes_le().serialize(serializer)
+        serializer.serialize_bytes(&number.to_signed_bytes_le())
     }
 
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BigInt, D::Error> {

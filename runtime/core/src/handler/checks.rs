@@ -171,14 +171,12 @@ impl Shape {
         }
         self.check_parent_rows(&output, input_rows)?;
         let Output { batch, parent_rows, more, cache, logs, ends_piece, .. } = output;
-        let mut reply = match batch {
-            Some(batch) => self.narrow(batch, parent_rows.map(UInt32Array::from), filters)?,
-            None => self.no_rows(),
-        };
-        if reply.batch.num_rows() == 0 {
-            // An empty slice of the input would keep all of it alive.
-            reply = self.no_rows();
-        }
+        let narrowed = batch.map(|batch| self.narrow(batch, parent_rows.map(UInt32Array::from), filters));
+        // An empty slice of the input would keep all of it alive.
+        let reply = narrowed
+            .transpose()?
+            .filter(|reply| reply.batch.num_rows() > 0)
+            .unwrap_or_else(|| self.no_rows());
         Ok(Reply { more, cache, logs, ends_piece, ..reply })
     }
 

@@ -79,7 +79,10 @@ impl Reply {
         let batch = concat_batches(self.batch.schema_ref(), pages().map(|page| &page.batch))?;
         let parent_rows = has_parents.then(|| {
             let mut all = Vec::with_capacity(batch.num_rows());
-            pages().for_each(|page| all.extend_from_slice(page.parents_from(0).values()));
+            pages().for_each(|page| match &page.parent_rows {
+                Some(parents) => all.extend_from_slice(parents.values()),
+                None => all.extend(page.parents()),
+            });
             all.into()
         });
         let logs = pages().flat_map(|page| page.logs.iter().cloned()).collect();

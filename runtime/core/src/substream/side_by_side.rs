@@ -38,6 +38,8 @@ type Message<T> = Box<Result<Sent<T>>>;
 
 pub(super) struct SideBySide<T> {
     pub(super) template: Supervisor,
+    /// That of a slice which ended on the spot. The next takes it over, and so needs no new handler.
+    spare: Option<Box<Supervisor>>,
     width: usize,
     running: JoinSet<()>,
     /// The pages of each slice that was started and is not fully read, oldest first.
@@ -57,7 +59,7 @@ impl<T: Send + 'static> SideBySide<T> {
     pub(super) fn new(supervisor: &Supervisor) -> Self {
         let (width, (running, started, unread)) =
             (supervisor.invocation.lane.limit().unwrap_or(*CORES), Default::default());
-        Self { template: supervisor.sibling(), width, running, started, unread }
+        Self { template: supervisor.sibling(), spare: None, width, running, started, unread }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -69,9 +71,10 @@ impl<T: Send + 'static> SideBySide<T> {
         self.is_empty() || (self.running.len() < self.width && self.unread.get() < OUTPUT_ALLOWANCE)
     }
 
-    pub(super) fn start<F>(&mut self, slice: impl FnOnce(Supervisor, Outlet<T>) -> F)
+    /// A slice gives its supervisor back if that is as good as new.
+    pub(super) fn start<F>(&mut self, slice: impl FnOnce(Box<Supervisor>, Outlet<T>) -> F)
     where
-        F: Future<Output = Result<()>> + Send + 'static,
+        F: Future<Output = Result<Option<Box<Supervisor>>>> + Send + 'static,
     {
         let (pages, receiver) = mpsc::channel(PAGES_AHEAD);
         let outlet = Outlet {
@@ -79,16 +82,25 @@ impl<T: Send + 'static> SideBySide<T> {
             unread: self.unread.clone(),
             account: self.template.account.clone(),
         };
-        let slice = slice(self.template.sibling(), outlet);
-        let mut task = Box::pin(slice.then(async move |outcome| {
-            if let Err(error) = outcome {
-                // A reader that has gone is owed no error.
-                let _ = pages.send(Box::new(Err(error))).await;
-            }
-        }));
+        let supervisor = self.spare.take().unwrap_or_else(|| Box::new(self.template.sibling()));
+        let mut slice = Box::pin(slice(supervisor, outlet));
         let invocation = &self.template.invocation;
-        if !invocation.entry.processing.is_brief() || task.as_mut().now_or_never().is_none() {
-            self.running.spawn(invocation.services.tasks.track_future(task.in_current_span()));
+        match invocation.entry.processing.is_brief().then(|| slice.as_mut().now_or_never()).flatten() {
+            Some(Ok(spare)) => self.spare = spare,
+            ended => {
+                let failure = ended.and_then(Result::err);
+                let task = async move {
+                    let outcome = match failure {
+                        Some(error) => Err(error),
+                        None => slice.await,
+                    };
+                    if let Err(error) = outcome {
+                        // A reader that has gone is owed no error.
+                        let _ = pages.send(Box::new(Err(error))).await;
+                    }
+                };
+                self.running.spawn(invocation.services.tasks.track_future(task.in_current_span()));
+            }
         }
         self.started.push_back(receiver);
     }

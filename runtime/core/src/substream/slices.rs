@@ -88,12 +88,12 @@ impl Slices {
 }
 
 async fn run_slice(
-    mut supervisor: Supervisor,
+    mut supervisor: Box<Supervisor>,
     slice: RecordBatch,
     filters: Predicates,
     start: u32,
     outlet: Outlet<Reply>,
-) -> Result<()> {
+) -> Result<Option<Box<Supervisor>>> {
     supervisor.check_errors()?;
     let rows = slice.num_rows();
     // What a client has cached is the answer to its whole batch, so a slice neither checks nor sets that.
@@ -111,5 +111,5 @@ async fn run_slice(
         }
         outlet.send(Reply { parent_rows, cache: None, ..page }, weight, more).await?;
     }
-    Ok(())
+    Ok(Some(supervisor))
 }

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use anabranch_filter::Predicates;
 use arrow::array::{RecordBatch, StringBuilder};
+use futures::TryFutureExt;
 
 use self::calls::Slice;
 use self::outcome::{Delivery, Outcome};
@@ -164,7 +165,7 @@ impl RowByRow {
     }
 
     fn start_slice(&mut self, slice: Slice) {
-        self.slices.start(|supervisor, outlet| slice.answer(supervisor, outlet));
+        self.slices.start(|supervisor, outlet| slice.answer(*supervisor, outlet).map_ok(|()| None));
     }
 }
 
