@@ -8,7 +8,7 @@ use anabranch_core::arrow::row::{RowConverter, SortField};
 use anabranch_core::{Aggregate, Any, Args, Bind, Column, Context, Error, Function, Groups, Result};
 use anabranch_values::has_type;
 use datasketches::hash::value::raw_bytes;
-use datasketches::hll::{HllSketch, HllType, HllUnion};
+use datasketches::hll::{Coupon, HllSketch, HllType, HllUnion};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::values::{canonical, check_comparable, plain};
@@ -46,9 +46,20 @@ pub(crate) struct Distinct {
 
 impl Distinct {
     /// `is_carried` is what [`has_carried_intervals`] says of the value's column.
-    pub(crate) fn add(&mut self, value: &[u8], is_carried: bool) {
+    fn add(&mut self, value: Coupon, is_carried: bool) {
         self.note(if is_carried { Intervals::Carried } else { Intervals::AsSent });
-        self.sketch.update(raw_bytes::from_slice(value));
+        self.sketch.update_with_coupon(value);
+    }
+
+    /// Adds the values of a [`plain`] column.
+    pub(crate) fn add_column(&mut self, field: &Field, column: &ArrayRef) -> Result<()> {
+        let mut values = Vec::with_capacity(column.len());
+        for_each_value(field, column, |_, value| values.push(coupon(value)))?;
+        if let Some((&first, others)) = values.split_first() {
+            self.add(first, has_carried_intervals(field));
+            self.sketch.update_with_coupons(others.iter().copied());
+        }
+        Ok(())
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
@@ -110,18 +121,20 @@ impl<'de> Deserialize<'de> for Distinct {
     }
 }
 
-pub(crate) fn has_carried_intervals(field: &Field) -> bool {
+/// What a sketch keeps of a value. It is inlined, so that a known width shortens the hash.
+#[inline(always)]
+fn coupon(value: &[u8]) -> Coupon {
+    Coupon::from_value(raw_bytes::from_slice(value))
+}
+
+fn has_carried_intervals(field: &Field) -> bool {
     has_type(field.data_type(), |leaf| {
         matches!(leaf, DataType::Interval(IntervalUnit::DayTime | IntervalUnit::MonthDayNano))
     })
 }
 
 /// Visits each row of a [`plain`] column that is not NULL, with bytes that stand for its value.
-pub(crate) fn for_each_value(
-    field: &Field,
-    column: &ArrayRef,
-    mut visit: impl FnMut(usize, &[u8]),
-) -> Result<()> {
+fn for_each_value(field: &Field, column: &ArrayRef, mut visit: impl FnMut(usize, &[u8])) -> Result<()> {
     let column = &canonical(field, column)?;
     let nulls = column.logical_nulls();
     let rows = (0..column.len()).filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
@@ -129,13 +142,18 @@ pub(crate) fn for_each_value(
         (_, Some(width)) => {
             let data = column.to_data();
             let values = &data.buffers()[0][data.offset() * width..];
-            rows.for_each(|row| visit(row, &values[row * width..][..width]));
+            match width {
+                8 => rows.for_each(|row| visit(row, &values[row * 8..][..8])),
+                _ => rows.for_each(|row| visit(row, &values[row * width..][..width])),
+            }
         }
         (DataType::Utf8, _) => {
-            rows.for_each(|row| visit(row, column.as_string::<i32>().value(row).as_bytes()))
+            let texts = column.as_string::<i32>();
+            rows.for_each(|row| visit(row, texts.value(row).as_bytes()))
         }
         (DataType::LargeUtf8, _) => {
-            rows.for_each(|row| visit(row, column.as_string::<i64>().value(row).as_bytes()))
+            let texts = column.as_string::<i64>();
+            rows.for_each(|row| visit(row, texts.value(row).as_bytes()))
         }
         (DataType::Binary, _) => rows.for_each(|row| visit(row, column.as_binary::<i32>().value(row))),
         (DataType::Boolean, _) => rows.for_each(|row| visit(row, &[column.as_boolean().value(row).into()])),
@@ -173,7 +191,7 @@ impl Aggregate for ApproxDistinct {
     ) -> Result<()> {
         let (field, column) = plain(cx.input_schema().field(0), cx.args().value.of(input))?;
         let is_carried = has_carried_intervals(&field);
-        for_each_value(&field, &column, |row, value| groups.state(row).add(value, is_carried))
+        for_each_value(&field, &column, |row, value| groups.state(row).add(coupon(value), is_carried))
     }
 
     fn merge(&self, _: &Context<Self::Args>, distinct: &mut Distinct, other: &Distinct) -> Result<()> {
@@ -229,7 +247,7 @@ mod tests {
     fn intervals_that_were_hashed_in_two_ways_give_no_estimate() {
         let stored = |is_carried| {
             let mut distinct = Distinct::default();
-            distinct.add(b"a day", is_carried);
+            distinct.add(coupon(b"a day"), is_carried);
             distinct.encode()
         };
         let (old, new) = (stored(false), stored(true));

@@ -12,7 +12,7 @@ use anabranch_values::Extension;
 use serde::{Deserialize, Serialize};
 
 use super::quantiles::Quantiles;
-use crate::distinct::{Distinct, for_each_value, has_carried_intervals};
+use crate::distinct::Distinct;
 use crate::extension::integers;
 use crate::sum::{Total, sum_type};
 use crate::values::{check_comparable, plain, sortable, value_field};
@@ -33,8 +33,7 @@ impl Summary {
         let (field, column) = plain(field, column)?;
         self.rows += column.len() as i64;
         self.nulls += column.logical_null_count() as i64;
-        let is_carried = has_carried_intervals(&field);
-        for_each_value(&field, &column, |_, value| self.distinct.add(value, is_carried))?;
+        self.distinct.add_column(&field, &column)?;
         if let Some((min, max)) = bounds(&field, &column)? {
             self.widen(&field, Some(min), Some(max))?;
         }
