@@ -1,6 +1,8 @@
 //! A service as a user of arrow-flight writes it, with the stock decoder and encoder. It echoes, or on the path `stir`
 //! does that work.
 
+use std::io;
+
 use arrow_flight::decode::FlightRecordBatchStream;
 use arrow_flight::encode::FlightDataEncoderBuilder;
 use arrow_flight::error::FlightError;
@@ -11,16 +13,18 @@ use arrow_flight::{
 };
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::net::TcpStream;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::stir::stir;
 
-pub async fn serve(mut server: Server) -> anyhow::Result<()> {
+pub async fn serve(mut server: Server, tune: fn(&TcpStream) -> io::Result<()>) -> anyhow::Result<()> {
     // tonic sets TCP_NODELAY by default, but only on a listener that it binds itself.
     let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into())?.with_nodelay(Some(true));
     println!("flight grpc://{}\nready", incoming.local_addr()?);
+    let incoming = incoming.map(move |socket| socket.and_then(|socket| tune(&socket).map(|()| socket)));
     Ok(server.add_service(FlightServiceServer::new(Echo)).serve_with_incoming(incoming).await?)
 }
 

@@ -5,5 +5,5 @@ mod stir;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    echo::serve(tonic::transport::Server::builder()).await
+    echo::serve(tonic::transport::Server::builder(), |_| Ok(())).await
 }

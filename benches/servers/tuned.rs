@@ -1,4 +1,4 @@
-//! The baseline as a careful user would tune it: with Anabranch's windows, frames and allocator.
+//! The baseline as a careful user would tune it: with Anabranch's windows, frames, socket options and allocator.
 
 mod echo;
 mod stir;
@@ -12,5 +12,5 @@ async fn main() -> anyhow::Result<()> {
         .initial_stream_window_size(i32::MAX as u32 / 1088)
         .initial_connection_window_size(i32::MAX as u32)
         .max_frame_size(4 << 20);
-    echo::serve(server).await
+    echo::serve(server, anabranch_net::send_at_once).await
 }

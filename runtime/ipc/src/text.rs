@@ -1,7 +1,7 @@
 //! A quick way to read a batch's columns of text.
 //!
-//! Arrow's reader checks their offsets through a chain of iterators, which takes several times as long as the checks of a
-//! `StringArray`'s own constructor. What is unusual or wrong here is left to that reader, for its message.
+//! Arrow's reader checks their offsets through a chain of iterators, and their UTF-8 a byte at a time once it is not ASCII.
+//! Here both checks are vectorized. What is unusual or wrong is left to that reader, for its message.
 
 use std::sync::Arc;
 
@@ -65,12 +65,25 @@ fn text(batch: ipc::RecordBatch<'_>, body: &Buffer, array: usize, buffer: usize)
     };
     let is_whole = offsets.len() / size_of::<i32>() > rows && offsets.as_ptr().cast::<i32>().is_aligned();
     let offsets = is_whole.then(|| ScalarBuffer::<i32>::new(offsets, 0, rows + 1))?;
-    // With no early exit, this is vectorized.
-    let rises = offsets.iter().zip(&offsets[1..]).fold(offsets[0] >= 0, |rises, (a, b)| rises & (a <= b));
-    if !rises || nulls.as_ref().map_or(0, NullBuffer::null_count) != null_count {
+    if nulls.as_ref().map_or(0, NullBuffer::null_count) != null_count {
         return None;
     }
-    Some(Arc::new(StringArray::try_new(OffsetBuffer::new(offsets), bytes?, nulls).ok()?))
+    Some(Arc::new(checked(offsets, bytes?, nulls)?))
+}
+
+/// `StringArray::try_new` would check the text again, which is a fifth of a server's CPU in an echo of text.
+#[expect(unsafe_code, reason = "Arrow cannot be handed text that is already checked in any other way")]
+fn checked(offsets: ScalarBuffer<i32>, bytes: Buffer, nulls: Option<NullBuffer>) -> Option<StringArray> {
+    let (text, (&first, later)) = (simdutf8::basic::from_utf8(&bytes).ok()?, offsets.split_first()?);
+    // With no early exit, this is vectorized.
+    let rises = offsets.iter().zip(later).fold(first >= 0, |rises, (a, b)| rises & (a <= b));
+    let is_valid = rises
+        && offsets.iter().all(|&offset| text.is_char_boundary(offset as usize))
+        && nulls.as_ref().is_none_or(|nulls| nulls.len() == later.len());
+    // SAFETY: The bytes are UTF-8. There is an offset, none is negative or less than the one before, and each is the start
+    // of a character or the end of the bytes. There is a null bit for each row, or none. That is all that `try_new` asks.
+    is_valid
+        .then(|| unsafe { StringArray::new_unchecked(OffsetBuffer::new_unchecked(offsets), bytes, nulls) })
 }
 
 /// The array and its descendants. A dictionary's values travel in another message.
@@ -91,4 +104,29 @@ fn buffers_in(data_type: &DataType) -> Option<usize> {
     };
     let own = layout(data_type);
     Some(usize::from(own.can_contain_null_mask) + own.buffers.len() + below)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_check_takes_only_what_arrow_takes() {
+        let places = || -1..7;
+        for bytes in ["aë€".as_bytes(), b"abcde", b"ab\xffde", b"abcd\xc3", b""].map(Buffer::from) {
+            for offsets in
+                places().flat_map(|a| places().flat_map(move |b| places().map(move |c| vec![a, b, c])))
+            {
+                let is_ordered = offsets[0] >= 0 && offsets.is_sorted();
+                let theirs = is_ordered.then(|| OffsetBuffer::new(offsets.clone().into()));
+                let theirs =
+                    theirs.and_then(|offsets| StringArray::try_new(offsets, bytes.clone(), None).ok());
+                let ours = checked(offsets.clone().into(), bytes.clone(), None);
+                // Arrow does not look at what no row shows, so it takes a little more.
+                let is_all_shown = offsets[0] == 0 && offsets[2] as usize == bytes.len();
+                assert!(ours == theirs || (ours.is_none() && !is_all_shown), "{offsets:?} in {bytes:?}");
+            }
+        }
+        assert!(checked(vec![0, 0].into(), Buffer::default(), Some(NullBuffer::new_null(2))).is_none());
+    }
 }

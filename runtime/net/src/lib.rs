@@ -7,6 +7,7 @@ mod lobby;
 mod paced;
 mod principal;
 mod strand;
+mod tcp;
 pub mod tls;
 
 pub use self::http::{serve_http, until_closed};
@@ -15,4 +16,5 @@ pub use listener::{Io, Listener, Socket, sockets};
 pub use lobby::{Lobby, PATIENCE, Stranger};
 pub use principal::{Authenticate, Peer, calls, principal, stranger};
 pub use strand::on_strand;
+pub use tcp::send_at_once;
 pub use tls::ServerTls;

@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::paced::Paced;
-use crate::{Lobby, PATIENCE, Peer, ServerTls, Stranger, accepted};
+use crate::{Lobby, PATIENCE, Peer, ServerTls, Stranger, accepted, send_at_once};
 
 /// A byte stream, with or without TLS.
 pub trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -62,7 +62,7 @@ pub fn sockets(Listener { tcp, tls }: Listener) -> impl Stream<Item = Socket> + 
 }
 
 async fn handshake(tls: Option<TlsAcceptor>, tcp: TcpStream, stranger: Stranger) -> Option<Socket> {
-    let address = tcp.set_nodelay(true).and_then(|()| tcp.peer_addr()).ok()?;
+    let address = send_at_once(&tcp).and_then(|()| tcp.peer_addr()).ok()?;
     let calls = TaskTracker::new();
     let tcp = Paced::new(tcp, calls.clone());
     let Some(tls) = tls else { return Some((Box::new(tcp), Peer::showing(None, stranger, calls))) };

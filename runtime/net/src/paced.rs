@@ -3,6 +3,8 @@
 //! h2 reads for as long as there is input. Under a wide fan-out that is megabytes, which leave the cache before they are
 //! answered, so this makes it pause. It then also leaves tokio's reactor until it has to wait, or each packet that arrives
 //! meanwhile would wake an idle thread for nothing. That is why one task must do both the reading and the writing.
+//!
+//! h2 also writes each answer by itself, and its end makes a small packet. So while answers flow, the socket is corked.
 
 use std::io::{self, IoSlice, Read, Write};
 use std::pin::Pin;
@@ -12,16 +14,25 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_util::task::TaskTracker;
 
+use crate::tcp::set_cork;
+
 /// What fewer calls have in flight fits the cache, and pauses would only slow them.
 const WIDE: usize = 16;
 
 const BYTES_BETWEEN_PAUSES: usize = 128 << 10;
+
+/// The largest packet. If less is written between two pauses, what a cork keeps back might wait for long.
+const CORKS_FROM: usize = 64 << 10;
 
 pub(crate) struct Paced {
     state: State,
     calls: TaskTracker,
     /// Since the last pause or wait.
     read: usize,
+    /// Since the last pause.
+    written: usize,
+    /// Only while it is busy.
+    is_corked: bool,
 }
 
 enum State {
@@ -34,7 +45,7 @@ enum State {
 
 impl Paced {
     pub(crate) fn new(socket: TcpStream, calls: TaskTracker) -> Self {
-        Self { state: State::Watched(socket), calls, read: 0 }
+        Self { state: State::Watched(socket), calls, read: 0, written: 0, is_corked: false }
     }
 
     /// What `work` gives, if the socket is busy and that does not have to wait.
@@ -44,7 +55,17 @@ impl Paced {
             .filter(|done| !done.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock))
     }
 
+    fn cork(&mut self, is_on: bool) -> io::Result<()> {
+        match &self.state {
+            State::Busy(socket) if std::mem::replace(&mut self.is_corked, is_on) != is_on => {
+                set_cork(socket, is_on)
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn watched(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        self.cork(false)?;
         self.state = match std::mem::replace(&mut self.state, State::Lost) {
             State::Busy(socket) => State::Watched(TcpStream::from_std(socket)?),
             other => other,
@@ -60,6 +81,8 @@ impl Paced {
             State::Watched(socket) => State::Busy(socket.into_std()?),
             other => other,
         };
+        let answers_flow = std::mem::take(&mut self.written) >= CORKS_FROM;
+        self.cork(answers_flow)?;
         cx.waker().wake_by_ref();
         Poll::Pending
     }
@@ -96,10 +119,12 @@ impl AsyncWrite for Paced {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        match self.at_once(|mut socket| socket.write_vectored(parts)) {
-            Some(written) => Poll::Ready(written),
-            None => self.watched()?.poll_write_vectored(cx, parts),
-        }
+        let written = match self.at_once(|mut socket| socket.write_vectored(parts)) {
+            Some(written) => written?,
+            None => ready!(self.watched()?.poll_write_vectored(cx, parts))?,
+        };
+        self.written = self.written.saturating_add(written);
+        Poll::Ready(Ok(written))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -112,5 +137,39 @@ impl AsyncWrite for Paced {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.watched()?.poll_shutdown(cx)
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use futures::FutureExt;
+    use socket2::SockRef;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    fn is_corked(paced: &Paced) -> bool {
+        match &paced.state {
+            State::Watched(socket) => SockRef::from(socket).tcp_cork().unwrap(),
+            State::Busy(socket) => SockRef::from(socket).tcp_cork().unwrap(),
+            State::Lost => unreachable!(),
+        }
+    }
+
+    #[tokio::test]
+    async fn a_socket_is_corked_only_while_answers_flow_and_input_is_there() {
+        let (listener, calls) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), TaskTracker::new());
+        let _peer = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let _open = vec![calls.token(); WIDE + 1];
+        let mut paced = Paced::new(listener.accept().await.unwrap().0, calls);
+        for (written, corks) in [(CORKS_FROM, true), (100, false), (CORKS_FROM, true)] {
+            paced.write_all(&vec![0; written]).await.unwrap();
+            paced.read = BYTES_BETWEEN_PAUSES;
+            assert!(paced.read_u8().now_or_never().is_none());
+            assert_eq!(is_corked(&paced), corks);
+        }
+        assert!(paced.read_u8().now_or_never().is_none());
+        assert!(matches!(paced.state, State::Watched(_)) && !is_corked(&paced));
     }
 }

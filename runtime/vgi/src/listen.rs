@@ -50,7 +50,7 @@ impl VgiService {
         (mut socket, stranger): (TcpStream, Stranger),
         draining: CancellationToken,
     ) -> io::Result<()> {
-        socket.set_nodelay(true)?;
+        anabranch_net::send_at_once(&socket)?;
         // DuckDB takes a plain close for the end of the data, so a crash must reset the connection.
         socket.set_zero_linger()?;
         let served = tokio::select! {

@@ -110,7 +110,7 @@ impl Endpoint {
 
     pub(super) async fn dial(&self) -> io::Result<Box<dyn Io>> {
         let tcp = TcpStream::connect(self.authority.as_str()).await?;
-        tcp.set_nodelay(true)?;
+        anabranch_net::send_at_once(&tcp)?;
         Ok(match &self.tls {
             Some((connector, name)) => Box::new(connector.connect(name.clone(), tcp).await?),
             None => Box::new(tcp),
