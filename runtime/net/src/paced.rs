@@ -37,7 +37,7 @@ pub(crate) struct Paced {
 
 enum State {
     Watched(TcpStream),
-    /// Its task is sure to run again, so nothing has to wake it.
+    /// Nothing has to wake its task, which reads on until the next pause wakes it, or until it has to wait.
     Busy(std::net::TcpStream),
     /// It was closed as it failed to go from one to the other.
     Lost,
@@ -95,7 +95,10 @@ impl AsyncRead for Paced {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let (before, read) = (buffer.filled().len(), std::mem::take(&mut self.read));
-        if read >= BYTES_BETWEEN_PAUSES && self.calls.len() > WIDE {
+        if self.calls.len() <= WIDE {
+            // With no more pauses to come, a busy socket would stay corked, and never let its task yield.
+            self.watched()?;
+        } else if read >= BYTES_BETWEEN_PAUSES {
             return self.pause(cx);
         }
         // The standard library reads only into memory that has been cleared, and a frame's buffer can be large.
@@ -131,6 +134,7 @@ impl AsyncWrite for Paced {
         true
     }
 
+    /// It leaves the cork in, because h2 flushes after every answer.
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
@@ -158,10 +162,10 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_socket_is_corked_only_while_answers_flow_and_input_is_there() {
+    async fn a_socket_is_corked_only_while_it_is_wide_and_answers_flow_and_input_is_there() {
         let (listener, calls) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), TaskTracker::new());
-        let _peer = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let _open = vec![calls.token(); WIDE + 1];
+        let mut peer = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let mut open = vec![calls.token(); WIDE + 1];
         let mut paced = Paced::new(listener.accept().await.unwrap().0, calls);
         for (written, corks) in [(CORKS_FROM, true), (100, false), (CORKS_FROM, true)] {
             paced.write_all(&vec![0; written]).await.unwrap();
@@ -171,5 +175,11 @@ mod tests {
         }
         assert!(paced.read_u8().now_or_never().is_none());
         assert!(matches!(paced.state, State::Watched(_)) && !is_corked(&paced));
+
+        (paced.read, paced.written) = (BYTES_BETWEEN_PAUSES, CORKS_FROM);
+        assert!(paced.read_u8().now_or_never().is_none() && is_corked(&paced));
+        open.pop();
+        peer.write_u8(7).await.unwrap();
+        assert_eq!((paced.read_u8().await.unwrap(), is_corked(&paced)), (7, false));
     }
 }

@@ -111,5 +111,5 @@ async fn run_slice(
         }
         outlet.send(Reply { parent_rows, cache: None, ..page }, weight, more).await?;
     }
-    Ok(Some(supervisor))
+    Ok(supervisor.has_nothing_to_replay().then_some(supervisor))
 }

@@ -254,6 +254,11 @@ impl Supervisor {
         self.tally.check(false).map_err(|error| self.locate(error, Phase::Process))
     }
 
+    /// Whether a restart would go back to the present state, with no call repeated.
+    pub(crate) fn has_nothing_to_replay(&self) -> bool {
+        self.journal.is_current()
+    }
+
     pub(crate) fn memory_bytes(&self) -> usize {
         self.memory.bytes()
     }

@@ -91,6 +91,21 @@ async fn both_zeros_are_one_group_and_so_are_all_nans() {
 }
 
 #[tokio::test]
+async fn keys_in_runs_make_more_groups_than_their_ends_can_count() {
+    let part = |start: i64| {
+        let (ends, keys) =
+            (Int16Array::from_iter_values(1..=20_000), Int64Array::from_iter_values(start..start + 20_000));
+        let runs: ArrayRef = Arc::new(RunArray::try_new(&ends, &keys).unwrap());
+        RecordBatch::try_from_iter([("key", runs), ("value", Arc::new(keys) as _)]).unwrap()
+    };
+    let partitions = [(); 2].map(|()| source(vec![part(20_000), part(0)]));
+    let (runtime, call) = (summing(usize::MAX), Call::new("sum").group_by(["key"]));
+    let rows = runtime.fan_out(call, part(0).schema(), partitions).await.unwrap();
+    let batches: Vec<_> = rows.try_collect().await.unwrap();
+    assert!(batches.iter().flat_map(|batch| sums(batch.column(1))).eq((0..40_000).map(|key| Some(2 * key))));
+}
+
+#[tokio::test]
 async fn without_group_by_there_is_one_row_even_for_no_input() {
     for (input, expected) in [(batches(0..10, 3), Some(45)), (vec![], None), (vec![batch([])], None)] {
         let rows =

@@ -69,6 +69,55 @@ async fn slices_that_start_to_wait_after_many_brief_ones_still_run_together() {
     assert_eq!((start.elapsed().as_secs(), hook.peak()), (10, 10));
 }
 
+/// Gives each row back. A row of 1 comes on a second page, after a cursor that is too large for a snapshot each call.
+struct LargeCursor(Hook);
+
+#[derive(Args)]
+struct Number {
+    n: Column<i64>,
+}
+
+impl RowTransform for LargeCursor {
+    type Args = Number;
+    type Cursor = String;
+
+    async fn bind(&self, bind: &mut Bind<Number>) -> Result<arrow::datatypes::Schema> {
+        Ok(bind.input_schema().as_ref().clone())
+    }
+
+    async fn process(
+        &self,
+        cx: &Context<Number>,
+        cursor: &mut String,
+        input: arrow::array::RecordBatch,
+    ) -> Result<Output> {
+        self.0.fire().await?;
+        if cx.args().n.of(&input).value(0) != 1 {
+            return Ok(Output::new(input));
+        }
+        *cursor = "x".repeat(20_000);
+        Ok(Output::empty().with_more(true))
+    }
+
+    async fn resume(&self, _: &Context<Number>, _: &mut String) -> Result<Output> {
+        Ok(Output::new(batch([1])))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_brief_slice_can_restart_whatever_the_slice_before_it_did() {
+    // Which slices end on the spot varies, so the pair comes many times.
+    let hook = Hook::new(|call| async move {
+        if call > 5000 && call % 3 == 1 { Err(Error::transient("not now")) } else { Ok(()) }
+    });
+    let function =
+        Function::row_transform("f", LargeCursor(hook)).with_input_rows_per_call(1).with_max_workers(1);
+    let values = [vec![0; 5000], [1, 2].repeat(50)].concat();
+    let runtime = runtime([function]);
+    let rows = runtime.call(Call::new("f"), schema(), source(vec![batch(values.clone())])).await.unwrap();
+    assert_eq!(column(&rows.concat().await.unwrap(), 0), values);
+}
+
 #[tokio::test(start_paused = true)]
 async fn slices_run_together_and_come_back_in_order() {
     // The first slice to start is the last to end.

@@ -100,8 +100,14 @@ impl<S: Default> Table<S> {
         if other.states.is_empty() {
             return Ok(());
         }
-        let groups = self.intern(&other.keys.columns(0..other.keys.len())?, other.keys.len())?;
-        groups.into_iter().zip(other.states).try_for_each(|(group, theirs)| self.add(group, theirs, &merge))
+        let mut states = other.states.into_iter();
+        other.keys.batches().try_for_each(|keys| {
+            let groups = keys.and_then(|keys| self.intern(keys.columns(), keys.num_rows()))?;
+            groups
+                .into_iter()
+                .zip(&mut states)
+                .try_for_each(|(group, theirs)| self.add(group, theirs, &merge))
+        })
     }
 
     pub(super) fn add(

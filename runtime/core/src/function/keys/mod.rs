@@ -22,8 +22,8 @@ const NULLS_LAST: SortOptions = SortOptions { descending: false, nulls_first: fa
 /// nothing of spilled groups refuses the state, and does not finalize without them.
 const PARTIAL: [u8; 4] = [0; 4];
 
-/// Keys are written in batches of this many, so that converting them needs little memory.
-const KEYS_PER_BATCH: usize = 32 << 10;
+/// So many keys are turned into columns at a time. They stay in cache, and runs with 16-bit ends can count them.
+const KEYS_PER_BATCH: usize = 16 << 10;
 
 /// Keys in Arrow's row format, whose bytes compare as the keys do.
 #[derive(Default)]
@@ -104,7 +104,7 @@ impl Keys {
         Ok(self.distinct.intern(keys.iter().map(|key| key.data())))
     }
 
-    /// Adds keys that were written down, and so are known to differ.
+    /// Adds keys that were written down. They differ, for as long as [`canonical`] makes no more values equal than it did.
     fn restore(&mut self, keys: &RecordBatch) -> Result<()> {
         if keys.num_columns() == 0 {
             return self.intern(&[], 1).map(drop);
@@ -139,6 +139,17 @@ impl Keys {
         Ok(converter.convert_rows(numbers.into_iter().map(|number| parser.parse(&self.distinct[number])))?)
     }
 
+    /// All the keys, in the order of their numbers. There is at least one batch.
+    pub(super) fn batches(&self) -> impl Iterator<Item = Result<RecordBatch>> {
+        (0..self.len().max(1)).step_by(KEYS_PER_BATCH).map(|start| {
+            let numbers = start..self.len().min(start + KEYS_PER_BATCH);
+            let columns = self.columns(numbers.clone())?;
+            let fields: Vec<_> =
+                columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect();
+            Ok(batch::assemble(&Arc::new(Schema::new(fields)), columns, numbers.len())?)
+        })
+    }
+
     pub(super) fn sorted(&self) -> Vec<usize> {
         self.distinct.sorted()
     }
@@ -159,14 +170,7 @@ fn canonical(column: &ArrayRef) -> Result<ArrayRef> {
 /// Keys are written as Arrow IPC, because the row format may change from one version of Arrow to the next.
 impl Serialize for Keys {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let part = |start: usize| {
-            let numbers = start..self.len().min(start + KEYS_PER_BATCH);
-            let columns = self.columns(numbers.clone())?;
-            let fields: Vec<_> =
-                columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect();
-            Ok(batch::assemble(&Arc::new(Schema::new(fields)), columns, numbers.len())?)
-        };
-        let parts = (0..self.len().max(1)).step_by(KEYS_PER_BATCH).map(part).collect::<Result<Vec<_>>>();
+        let parts = self.batches().collect::<Result<Vec<_>>>();
         let bytes = parts
             .and_then(|parts| batch::encode(parts[0].schema_ref(), &parts))
             .map_err(ser::Error::custom)?;

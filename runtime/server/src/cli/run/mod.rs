@@ -79,7 +79,7 @@ pub(super) struct Run {
     #[arg(long, value_name = "TEMPLATE")]
     url: Option<String>,
 
-    /// A header that is made of each row in the same way, such as 'Idempotency-Key: {id}'. Repeat it for several
+    /// A header with each row's values in it, such as 'Idempotency-Key: {id}'. Repeat it for several
     #[arg(long = "header", value_name = "TEMPLATE", requires = "url")]
     headers: Vec<String>,
 
