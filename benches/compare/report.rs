@@ -12,7 +12,7 @@ pub fn header(rounds: u32, quick: bool) -> String {
         format!(
             "Medians of {rounds} interleaved rounds, with quartiles. ↑: more is better. ↓: less is better.\n\
              So a ratio above 1 is a gain on a ↑ row, and a cost on a ↓ row. \"Ten times\" should take about 10 times\n\
-             as long, in the same memory. docs/performance.md explains each case. All of them take 8 minutes."
+             as long, in the same memory. docs/performance.md explains each case. All of them take 7 minutes."
         )
     };
     let titles = line(COLUMNS.map(|(title, _)| title.to_owned()));
