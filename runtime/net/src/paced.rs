@@ -56,12 +56,13 @@ impl Paced {
     }
 
     fn cork(&mut self, is_on: bool) -> io::Result<()> {
-        match &self.state {
-            State::Busy(socket) if std::mem::replace(&mut self.is_corked, is_on) != is_on => {
-                set_cork(socket, is_on)
-            }
-            _ => Ok(()),
+        if let State::Busy(socket) = &self.state
+            && self.is_corked != is_on
+        {
+            set_cork(socket, is_on)?;
+            self.is_corked = is_on;
         }
+        Ok(())
     }
 
     fn watched(&mut self) -> io::Result<Pin<&mut TcpStream>> {

@@ -27,7 +27,7 @@ pub(super) fn status(db: &Connection, id: ExecutionId) -> Result<Status> {
 
 /// The first step of every write. A refusal later on undoes it.
 pub(super) fn renew(db: &Connection, id: ExecutionId) -> Result<Status> {
-    // `RETURNING` builds a temporary table, which costs several times as much as a second statement.
+    // `RETURNING` builds a temporary table, which costs more than a second statement.
     let status = status(db, id)?;
     db.run("UPDATE executions SET renewed_ms = ?2 WHERE execution = ?1", (id.as_bytes(), now_ms()))?;
     Ok(status)
